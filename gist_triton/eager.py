@@ -1,0 +1,21 @@
+"""Keeping host-side preparation out of compiled graphs."""
+
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import torch
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+
+def eager(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Like `torch.compiler.disable`, without its second of imports for those who never compile."""
+
+    @functools.wraps(function)
+    def wrapper(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        compiler_loaded = "_dynamo" in vars(torch)
+        return (torch._disable_dynamo(function) if compiler_loaded else function)(*args, **kwargs)
+
+    return wrapper

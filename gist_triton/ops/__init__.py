@@ -1,0 +1,1 @@
+"""The public operations: checks, torch registration and the choice of back end."""

@@ -1,0 +1,1 @@
+"""Kernels: validated tensors in, tensors out. Each op has a `cpu` and a `gpu` module with one interface."""

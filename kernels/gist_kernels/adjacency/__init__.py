@@ -1,0 +1,1 @@
+"""Neighbour lists from edge lists."""

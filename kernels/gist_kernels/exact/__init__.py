@@ -1,0 +1,1 @@
+"""Exact counts for all pairs, from bitsets."""

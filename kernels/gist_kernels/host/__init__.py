@@ -1,0 +1,1 @@
+"""What the Numba kernels share: SIMD, compilation, threads and buffers."""

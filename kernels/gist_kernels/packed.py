@@ -1,0 +1,47 @@
+"""The layouts that kernels read and write."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Packed(NamedTuple):
+    """A batch of simple undirected graphs. An arc is one direction of an edge."""
+
+    node_ptr: Tensor  # [G + 1] int64
+    pair_ptr: Tensor  # [G + 1] int64
+    batch: Tensor  # [N] int64, each node's graph
+    arc_ptr: Tensor  # [N + 1] int64
+    neighbour: Tensor  # [A] int32, in batch numbering
+    edge: Tensor  # [A] int32, the listed edge that serves the arc from the neighbour to the node
+
+    def to(self, device: torch.device) -> "Packed":
+        return Packed(*(tensor.to(device) for tensor in self))
+
+
+class Columns(NamedTuple):
+    """The columns of a pair's row: intersections of k balls, or of k shells and what lies beyond them."""
+
+    k: int
+    shells: bool
+
+    @property
+    def width(self) -> int:
+        return self.k * (self.k + 2 * self.shells)
+
+    @property
+    def cells(self) -> list[tuple[int, int]]:
+        """For each column, which set of u meets which set of v. Set k holds the nodes beyond k hops."""
+        hops = range(self.k)
+        inner = [(a, b) for a in hops for b in hops]
+        return inner + [(a, self.k) for a in hops] + [(self.k, b) for b in hops] if self.shells else inner
+
+
+class Span(NamedTuple):
+    """The listed pairs, or the nodes u of all pairs (u, v), from `start` to `stop`, and their rows."""
+
+    start: int
+    stop: int
+    first_row: int
+    last_row: int

@@ -1,0 +1,1 @@
+"""Exact counts for listed pairs, from bit-parallel searches."""

@@ -1,0 +1,1 @@
+"""MinHash and HyperLogLog sketches, and estimates from them."""
