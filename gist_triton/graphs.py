@@ -23,9 +23,11 @@ def _require_room(nodes: int, graphs: int, edges: int) -> None:
     whole_number("the number of graphs", graphs, 0, MAX_NODES)
     whole_number("the number of edges", edges, 0, MAX_EDGES)
     require_memory(
-        24 * nodes + 32 * graphs + 32 * edges, _CPU, f"{nodes:,} nodes and {edges:,} edges",
+        24 * nodes + 32 * graphs + 32 * edges,
+        _CPU,
+        f"{nodes:,} nodes and {edges:,} edges",
         "If the ids have gaps, renumber them from 0.",
-    )  # fmt: skip
+    )
 
 
 def _partition(ends: Array, num_nodes: int | None, batch: Any, ptr: Any) -> tuple[Array, Array]:

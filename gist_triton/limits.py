@@ -9,6 +9,8 @@ import torch
 MAX_K = 8
 MAX_NODES = 2**31 - 1
 MAX_EDGES = 2**30 - 1
+# networkx, which reads graph6 and sparse6, keeps a dictionary for each node.
+MAX_GRAPH6_NODES = 10_000_000
 MAX_HASHES = 4096
 MIN_PRECISION, MAX_PRECISION = 4, 16
 

@@ -33,9 +33,11 @@ def _filler(rows: PairRows, num_hashes: int, precision: int, seed: int) -> Fill:
         return lambda span, out: search.count(graphs.packed, rows.listed(span), columns, out)
     exact = kernels("exact", graphs.device)
     require_memory(
-        exact.working_bytes(graphs.num_pairs, columns.k), graphs.device, f"Bitsets for {rows.rows:,} pairs",
+        exact.working_bytes(graphs.num_pairs, graphs.max_nodes, columns.k),
+        graphs.device,
+        f"Bitsets for {rows.rows:,} pairs",
         'List only the pairs you need with pairs=, or use method="sketch".',
-    )  # fmt: skip
+    )
     return exact.Bitsets(graphs.packed, graphs.host, columns).count
 
 

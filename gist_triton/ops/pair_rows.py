@@ -14,10 +14,16 @@ from gist_triton.limits import require_memory
 
 # Up to these values, each dtype holds every count exactly.
 EXACT_UP_TO = {
-    torch.float32: 2**24, torch.float64: 2**53, torch.float16: 2**11, torch.bfloat16: 2**8,
-    torch.uint8: 2**8 - 1, torch.int8: 2**7 - 1, torch.int16: 2**15 - 1, torch.int32: 2**31 - 1,
+    torch.float32: 2**24,
+    torch.float64: 2**53,
+    torch.float16: 2**11,
+    torch.bfloat16: 2**8,
+    torch.uint8: 2**8 - 1,
+    torch.int8: 2**7 - 1,
+    torch.int16: 2**15 - 1,
+    torch.int32: 2**31 - 1,
     torch.int64: 2**63 - 1,
-}  # fmt: skip
+}
 BLOCK_ROWS = 1 << 20
 
 
@@ -50,10 +56,12 @@ class PairRows:
         shape, device = (self.rows, *self.row_shape), self.graphs.device
         if out is None:
             require_memory(
-                self.rows * self.columns.width * self.dtype.itemsize, device, f"{self.rows:,} pairs' features",
+                self.rows * self.columns.width * self.dtype.itemsize,
+                device,
+                f"{self.rows:,} pairs' features",
                 "List only the pairs you need with pairs=, choose a narrower dtype, "
                 "or stream them with gist_blocks or `gist-triton features`.",
-            )  # fmt: skip
+            )
             return empty(shape, self.dtype, device)
         if (out.shape, out.dtype, out.device) != (shape, self.dtype, device) or not out.is_contiguous():
             raise ValueError(

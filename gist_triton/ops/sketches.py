@@ -22,9 +22,7 @@ class Sketches:
     """
 
     @eager
-    def __init__(
-        self, graphs: Graphs, k: int = 3, *, num_hashes: int = 128, precision: int = 8, seed: int = 0
-    ) -> None:
+    def __init__(self, graphs: Graphs, k: int = 3, *, num_hashes: int = 128, precision: int = 8, seed: int = 0) -> None:
         check_graphs(graphs)
         self.graphs = graphs
         self.k = whole_number("k", k, 1, MAX_K)
@@ -33,9 +31,11 @@ class Sketches:
         self.seed = whole_number("seed", seed, 0, 2**64 - 1)
         nodes, device = graphs.num_nodes, graphs.device
         require_memory(
-            nodes * self.k * (4 * self.num_hashes + 2**self.precision), device, f"{nodes:,} nodes' sketches",
+            nodes * self.k * (4 * self.num_hashes + 2**self.precision),
+            device,
+            f"{nodes:,} nodes' sketches",
             "Lower k, num_hashes or precision.",
-        )  # fmt: skip
+        )
         self._sketch = allocate(nodes, self.k, self.num_hashes, self.precision, self.seed, device)
         if nodes:
             kernels("sketch", device).build(graphs.packed, self._sketch)

@@ -57,9 +57,15 @@ def _kernels(k: int, shells: bool) -> tuple[Kernel, Kernel]:
 
     @kernel(k, shells)
     def spread(
-        queue: Array, node_ptr: Array, word_ptr: Array, set_ptr: Array, arc_ptr: Array, neighbour: Array,
-        max_nodes: int, sets: Array,
-    ) -> None:  # fmt: skip
+        queue: Array,
+        node_ptr: Array,
+        word_ptr: Array,
+        set_ptr: Array,
+        arc_ptr: Array,
+        neighbour: Array,
+        max_nodes: int,
+        sets: Array,
+    ) -> None:
         """One word is 32 breadth-first searches, which advance together."""
         inner, ball = np.empty(max_nodes, np.uint32), np.empty(max_nodes, np.uint32)
         for task in claimed(queue):
@@ -106,9 +112,19 @@ def _pair_kernel(k: int, shells: bool, dtype: torch.dtype) -> Kernel:
 
     @kernel(k, shells, dtype)
     def count_pairs(
-        queue: Array, node_ptr: Array, pair_ptr: Array, batch: Array, set_ptr: Array, sets: Array,
-        sizes: Array, max_words: int, start: int, stop: int, first_row: int, out: Array,
-    ) -> None:  # fmt: skip
+        queue: Array,
+        node_ptr: Array,
+        pair_ptr: Array,
+        batch: Array,
+        set_ptr: Array,
+        sets: Array,
+        sizes: Array,
+        max_words: int,
+        start: int,
+        stop: int,
+        first_row: int,
+        out: Array,
+    ) -> None:
         u_words, planes = scratch(max_words * stride, np.uint32), np.empty(max_words, np.int64)
         for task in claimed(queue):
             begin = start + task * _NODES_PER_TASK
@@ -146,7 +162,7 @@ def _pair_kernel(k: int, shells: bool, dtype: torch.dtype) -> Kernel:
     return count_pairs
 
 
-def working_bytes(pairs: int, k: int) -> int:
+def working_bytes(pairs: int, max_nodes: int, k: int) -> int:
     return pairs * next_power_of_two(k + 1) // 8
 
 
@@ -169,17 +185,35 @@ class Bitsets:
         self._sizes = np.zeros((node_ptr[-1] + 8) * slots, np.int32)
         spread, measure = _kernels(*columns)
         threads.run(
-            spread, ceil_div(int(word_ptr[-1]), _WORDS_PER_TASK), 4 * columns.k * int(self._set_ptr[-1]),
-            node_ptr, word_ptr, self._set_ptr, host.arc_ptr.numpy(), host.neighbour.numpy(), max_nodes,
+            spread,
+            ceil_div(int(word_ptr[-1]), _WORDS_PER_TASK),
+            4 * columns.k * int(self._set_ptr[-1]),
+            node_ptr,
+            word_ptr,
+            self._set_ptr,
+            host.arc_ptr.numpy(),
+            host.neighbour.numpy(),
+            max_nodes,
             self._sets,
-        )  # fmt: skip
+        )
         measure(node_ptr, self._set_ptr, self._sets, self._sizes)
 
     def count(self, span: Span, out: Tensor) -> None:
         """Fill `out` [rows, C] with a span of all pairs."""
         graphs, (start, stop, first_row, _) = self._graphs, span
         threads.run(
-            _pair_kernel(*self._columns, out.dtype), ceil_div(stop - start, _NODES_PER_TASK), out.numel() / 6,
-            graphs.node_ptr.numpy(), graphs.pair_ptr.numpy(), graphs.batch.numpy(), self._set_ptr, self._sets,
-            self._sizes, self._max_words, start, stop, first_row, flat(out),
-        )  # fmt: skip
+            _pair_kernel(*self._columns, out.dtype),
+            ceil_div(stop - start, _NODES_PER_TASK),
+            out.numel() / 6,
+            graphs.node_ptr.numpy(),
+            graphs.pair_ptr.numpy(),
+            graphs.batch.numpy(),
+            self._set_ptr,
+            self._sets,
+            self._sizes,
+            self._max_words,
+            start,
+            stop,
+            first_row,
+            flat(out),
+        )

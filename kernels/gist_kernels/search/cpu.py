@@ -1,6 +1,7 @@
 """Listed-pair counts on the CPU: 64 pairs search at once, one bit each, and touch only what they reach."""
 
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -26,7 +27,7 @@ def _tally(tallies: Buffer, balls: Lanes, k: int, shells: bool) -> None:
     sets = []
     for side in range(2):
         ball = [balls.lane(2 * hop + side) for hop in range(k)]
-        rings = [ball[0], *(outer ^ inner for inner, outer in zip(ball, ball[1:], strict=False)), ~ball[-1]]
+        rings = [ball[0], *(outer ^ inner for inner, outer in pairwise(ball)), ~ball[-1]]
         sets.append(rings if shells else ball)
     for column, (a, b) in enumerate(Columns(k, shells).cells):
         bits = sets[0][a] & sets[1][b]
@@ -94,6 +95,11 @@ def _is_empty(sides: Lanes) -> Lanes:
 def count(graphs: Packed, pairs: Tensor, columns: Columns, out: Tensor) -> None:
     """Fill `out` [Q, C] for `pairs` [2, Q]."""
     threads.run(
-        _kernel(*columns, out.dtype), ceil_div(len(out), _PAIRS), 1000 * len(out),
-        graphs.arc_ptr.numpy(), graphs.neighbour.numpy(), pairs.numpy(), flat(out),
-    )  # fmt: skip
+        _kernel(*columns, out.dtype),
+        ceil_div(len(out), _PAIRS),
+        1000 * len(out),
+        graphs.arc_ptr.numpy(),
+        graphs.neighbour.numpy(),
+        pairs.numpy(),
+        flat(out),
+    )

@@ -13,8 +13,17 @@ from gist_kernels.host.buffers import Array, flat
 from gist_kernels.host.jit import Kernel, kernel
 from gist_kernels.host.lanes import Lanes, macro
 from gist_kernels.host.simd import (
-    count_true, filled, fold_sum, load, maximum, minimum, mix, prefetch, store, total,
-)  # fmt: skip
+    count_true,
+    filled,
+    fold_sum,
+    load,
+    maximum,
+    minimum,
+    mix,
+    prefetch,
+    store,
+    total,
+)
 from gist_kernels.host.tasks import claimed
 from gist_kernels.packed import Columns, Packed, Span
 from gist_kernels.sizes import ceil_div
@@ -59,9 +68,19 @@ def _spread_kernel(k: int, hashes: int, registers: int) -> Kernel:
 
     @kernel(k, hashes, registers)
     def spread(
-        queue: Array, hop: int, node_ptr: Array, batch: Array, arc_ptr: Array, neighbour: Array, keys: Array,
-        num_hashes: int, corrections: Array, minima: Array, ranks: Array, sizes: Array,
-    ) -> None:  # fmt: skip
+        queue: Array,
+        hop: int,
+        node_ptr: Array,
+        batch: Array,
+        arc_ptr: Array,
+        neighbour: Array,
+        keys: Array,
+        num_hashes: int,
+        corrections: Array,
+        minima: Array,
+        ranks: Array,
+        sizes: Array,
+    ) -> None:
         for task in claimed(queue):
             for node in range(task * _NODES_PER_TASK, min((task + 1) * _NODES_PER_TASK, len(batch))):
                 row, begin, end = node * k + hop, arc_ptr[node], arc_ptr[node + 1]
@@ -115,10 +134,22 @@ def _pair_kernel(k: int, shells: bool, hashes: int, registers: int) -> Kernel:
 
     @kernel(k, shells, hashes, registers)
     def estimate_pairs(
-        queue: Array, pairs: Array, listed: bool, node_ptr: Array, pair_ptr: Array, batch: Array, start: int,
-        stop: int, first_row: int, minima: Array, ranks: Array, sizes: Array, corrections: Array,
-        num_hashes: int, out: Array,
-    ) -> None:  # fmt: skip
+        queue: Array,
+        pairs: Array,
+        listed: bool,
+        node_ptr: Array,
+        pair_ptr: Array,
+        batch: Array,
+        start: int,
+        stop: int,
+        first_row: int,
+        minima: Array,
+        ranks: Array,
+        sizes: Array,
+        corrections: Array,
+        num_hashes: int,
+        out: Array,
+    ) -> None:
         # Ball intersections, framed by the empty ball before them and the whole graph after them.
         meet = np.zeros(edge * edge, np.float32)
         factor = np.float32(scale / num_hashes)
@@ -192,23 +223,49 @@ def build(graphs: Packed, sketch: Sketch) -> None:
     spread = _spread_kernel(k, hashes, sketch.registers.shape[2])
     for hop in range(k):
         threads.run(
-            spread, ceil_div(nodes, _NODES_PER_TASK), (3 * nodes + len(graphs.neighbour)) * hashes / 10,
-            hop, graphs.node_ptr.numpy(), graphs.batch.numpy(), graphs.arc_ptr.numpy(),
-            graphs.neighbour.numpy(), sketch.keys.numpy(), sketch.num_hashes, sketch.corrections.numpy(),
-            flat(sketch.minima), flat(sketch.registers), flat(sketch.sizes),
-        )  # fmt: skip
+            spread,
+            ceil_div(nodes, _NODES_PER_TASK),
+            (3 * nodes + len(graphs.neighbour)) * hashes / 10,
+            hop,
+            graphs.node_ptr.numpy(),
+            graphs.batch.numpy(),
+            graphs.arc_ptr.numpy(),
+            graphs.neighbour.numpy(),
+            sketch.keys.numpy(),
+            sketch.num_hashes,
+            sketch.corrections.numpy(),
+            flat(sketch.minima),
+            flat(sketch.registers),
+            flat(sketch.sizes),
+        )
 
 
 def _launch(
-    graphs: Packed, sketch: Sketch, columns: Columns, tasks: int, pairs: Array, span: tuple[int, int, int],
+    graphs: Packed,
+    sketch: Sketch,
+    columns: Columns,
+    tasks: int,
+    pairs: Array,
+    span: tuple[int, int, int],
     out: Tensor,
-) -> None:  # fmt: skip
+) -> None:
     threads.run(
-        _pair_kernel(*columns, sketch.minima.shape[2], sketch.registers.shape[2]), tasks, 4 * out.numel(),
-        pairs, pairs.size > 0, graphs.node_ptr.numpy(), graphs.pair_ptr.numpy(), graphs.batch.numpy(), *span,
-        flat(sketch.minima), flat(sketch.registers), flat(sketch.sizes), sketch.corrections.numpy(),
-        sketch.num_hashes, flat(out),
-    )  # fmt: skip
+        _pair_kernel(*columns, sketch.minima.shape[2], sketch.registers.shape[2]),
+        tasks,
+        4 * out.numel(),
+        pairs,
+        pairs.size > 0,
+        graphs.node_ptr.numpy(),
+        graphs.pair_ptr.numpy(),
+        graphs.batch.numpy(),
+        *span,
+        flat(sketch.minima),
+        flat(sketch.registers),
+        flat(sketch.sizes),
+        sketch.corrections.numpy(),
+        sketch.num_hashes,
+        flat(out),
+    )
 
 
 def estimate_listed(graphs: Packed, sketch: Sketch, pairs: Tensor, columns: Columns, out: Tensor) -> None:
@@ -216,9 +273,7 @@ def estimate_listed(graphs: Packed, sketch: Sketch, pairs: Tensor, columns: Colu
     _launch(graphs, sketch, columns, ceil_div(len(out), _PAIRS_PER_TASK), pairs.numpy(), (0, 0, 0), out)
 
 
-def estimate_all(
-    graphs: Packed, host: Packed, sketch: Sketch, columns: Columns, span: Span, out: Tensor
-) -> None:
+def estimate_all(graphs: Packed, host: Packed, sketch: Sketch, columns: Columns, span: Span, out: Tensor) -> None:
     """Fill `out` [rows, C] float32 with a span of all pairs."""
     no_pairs = np.empty((2, 0), np.int64)
     _launch(graphs, sketch, columns, ceil_div(span.stop - span.start, _TILE), no_pairs, span[:3], out)

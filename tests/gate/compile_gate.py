@@ -1,0 +1,99 @@
+"""Compile every Triton kernel for GPUs that are not here, as its launcher really specialises it.
+
+    python -m tests.gate.compile_gate TARGET [--only WORD] [--dump DIR]
+
+The public ops run on CPU tensors with each launch turned into a compilation. One line is printed
+for each kernel; the exit status is 1 if any breaks a limit or was never launched.
+"""
+
+import argparse
+import importlib
+import json
+import pkgutil
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.runtime.jit import JITFunction
+
+import gist_kernels
+from gist_triton.ops.backend import triton_on_cpu
+from tests.gate.launches import LAUNCHES
+
+TARGETS = {
+    "sm_75": GPUTarget("cuda", 75, 32),
+    "sm_80": GPUTarget("cuda", 80, 32),
+    "sm_90": GPUTarget("cuda", 90, 32),
+    "gfx942": GPUTarget("hip", "gfx942", 64),
+}
+TUNED = ("sm_80", "sm_90")
+# The most that one program may have: 99 KB on the smallest Ampere and Ada cards.
+SHARED_LIMIT = {"sm_75": 64 * 1024, "sm_80": 99 * 1024, "sm_90": 99 * 1024, "gfx942": 64 * 1024}
+
+
+class AbsentGPU:
+    def __init__(self, target):
+        self.get_current_target = lambda: target
+        self.get_current_device = lambda: 0
+        self.get_current_stream = lambda device=None: 0
+
+
+def registers_and_stack(compiled):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(compiled.asm["cubin"])
+        file.flush()
+        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True)
+    return [int(re.search(rf"{name}:(\d+)", usage)[1]) for name in ("REG", "STACK")]
+
+
+def entry_points():
+    """The kernels that are launched, which unlike their helpers have no caller among the kernels."""
+    modules = [module.name for module in pkgutil.walk_packages(gist_kernels.__path__, "gist_kernels.")]
+    values = [value for name in modules for value in vars(importlib.import_module(name)).values()]
+    functions = {id(value): value for value in values if isinstance(value, JITFunction)}.values()
+    mentioned = {name for function in functions for name in function.fn.__code__.co_names}
+    return {f"{f.fn.__module__}.{f.fn.__name__}" for f in functions if f.fn.__name__ not in mentioned}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("target", choices=TARGETS)
+    parser.add_argument("--only", default="", help="run the launches whose name contains this")
+    parser.add_argument("--dump", type=Path, help="write each kernel's IR and PTX here")
+    options = parser.parse_args()
+    triton.runtime.driver.set_active(AbsentGPU(TARGETS[options.target]))
+    run, seen, launched, faults = JITFunction.run, set(), set(), []
+
+    def compile_only(function, *args, grid, warmup, **kwargs):
+        compiled = run(function, *args, grid=grid, warmup=True, **kwargs)
+        launched.add(f"{function.fn.__module__}.{function.fn.__name__}")
+        if compiled.hash in seen:
+            return
+        seen.add(compiled.hash)
+        row = {"launch": name, "kernel": compiled.name, "shared": compiled.metadata.shared}
+        if options.target in TUNED:
+            row["registers"], row["stack"] = registers_and_stack(compiled)
+        if row.get("stack") or row["shared"] > SHARED_LIMIT[options.target]:
+            faults.append(f"spills or has too much shared memory: {row}")
+        print(json.dumps(row), flush=True)
+        if options.dump:
+            options.dump.mkdir(parents=True, exist_ok=True)
+            for stage in {"ttgir", "ptx"} & set(compiled.asm):
+                (options.dump / f"{name}.{compiled.name}.{len(seen)}.{stage}").write_text(compiled.asm[stage])
+
+    JITFunction.run = compile_only
+    with triton_on_cpu():
+        for name, call in LAUNCHES.items():
+            if options.only in name:
+                call()
+    if not options.only:
+        faults += [f"never launched: {name}" for name in sorted(entry_points() - launched)]
+    sys.exit("\n".join(faults) or 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""Threads, forks, imports and the compilation cache."""
+
+import multiprocessing
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+import gist_triton as gt
+from tests.support import pack, sparse
+
+
+def checksum(seed):
+    graphs = pack([sparse(200, seed), sparse(150, seed)])
+    return float(gt.gist(graphs).numpy().sum(dtype=np.float64) + gt.gist(graphs, method="sketch").numpy().sum())
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+
+
+def test_results_do_not_depend_on_threads_or_concurrent_callers(threads):
+    expected = [checksum(seed) for seed in range(6)]
+    threads(4)
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(checksum, range(6))) == expected
+    assert checksum(0) == expected[0]
+    assert torch.get_num_threads() == 4
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_forked_children(threads):
+    threads(2)
+    expected = [checksum(seed) for seed in range(3)]
+    loader = torch.utils.data.DataLoader(
+        range(3), batch_size=None, collate_fn=checksum, num_workers=2, multiprocessing_context="fork", timeout=60
+    )
+    assert list(loader) == expected
+    with multiprocessing.get_context("fork").Pool(1) as pool:  # this child keeps both threads
+        assert pool.map_async(checksum, range(3)).get(60) == expected
+
+
+def test_works_without_triton_and_imports_no_extra():
+    loaded = python(
+        "import sys; sys.modules['triton'] = None\n"
+        "import gist_triton as gt\n"
+        "print(gt.gist(gt.Graphs([[0], [1]]), 1).sum().item())\n"
+        "print(*{'torch_geometric', 'rdkit', 'matplotlib', 'pandas', 'torch._dynamo'} & set(sys.modules))"
+    )
+    assert loaded == ["8.0"]
+
+
+def test_a_second_process_compiles_nothing():
+    code = (
+        "import gist_triton as gt; from numba.core import event\n"
+        "with event.install_recorder('numba:compile') as compiled:\n"
+        "    graphs = gt.Graphs([[0], [1]])\n"
+        "    gt.gist(graphs), gt.gist(graphs, pairs=[[0], [1]]), gt.gist(graphs, method='sketch')\n"
+        "print(len(compiled.buffer))"
+    )
+    python(code)
+    assert python(code) == ["0"]
