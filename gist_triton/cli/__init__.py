@@ -1,0 +1,1 @@
+"""The `gist-triton` command."""

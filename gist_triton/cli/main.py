@@ -1,0 +1,23 @@
+"""The entry point."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from gist_triton.cli import demo, features
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="gist-triton", description="Kernels for graph transformers.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, module in {"features": features, "demo": demo}.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    arguments = parser.parse_args(argv)
+    try:
+        arguments.run(arguments)
+    except (ValueError, OSError, MemoryError, ImportError) as error:
+        sys.exit(f"gist-triton: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
