@@ -13,7 +13,17 @@ INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 BACKENDS = ["numba", *(["interpreter" if INTERPRETED else "gpu"] if HAS_TRITON else [])]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--backend", choices=["numba", "interpreter", "gpu"], help="run only this back end's tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    if backend := config.getoption("backend"):
+        items[:] = [item for item in items if hasattr(item, "callspec") and item.callspec.params.get("device") == backend]
+
+
 def pytest_configure(config):
+    config.addinivalue_line("markers", "sanitize: small enough for the GPU check to run under compute-sanitizer")
     config.addinivalue_line("markers", "compiled: too large for the interpreter; runs on Numba and on a GPU")
     if hasattr(config, "workerinput"):
         # Spinning OpenMP threads would take the other workers' cores. Tests of threads set their own count.

@@ -51,6 +51,7 @@ def test_every_k_on_awkward_graphs(device, op, k):
 
 
 @pytest.mark.parametrize(("op", "k"), [("gist", 3), ("gist", 4), ("intersections", 3), ("intersections", 1)])
+@pytest.mark.sanitize
 def test_large_graph_path_among_small_graphs(device, monkeypatch, op, k):
     monkeypatch.setattr(pytest.importorskip("gist_kernels.exact.gpu"), "LARGE", 30)
     graphs = [sparse(5), sparse(70), sparse(7), nx.star_graph(32)]
@@ -95,6 +96,7 @@ def test_nothing_to_compute(device, method):
 
 
 @pytest.mark.parametrize("block_rows", [1, 50])
+@pytest.mark.sanitize
 def test_blocks_join_up(device, block_rows):
     graphs = awkward()
     packed, expected = pack(graphs, device), by_graph(gt.reference.gist, graphs)

@@ -30,6 +30,7 @@ def check_against_reference(graphs, device, k, **options):
     assert_estimates(sketches.intersections(pairs[:, -70:]), balls)
 
 
+@pytest.mark.sanitize
 def test_default_sketches_equal_the_reference(device):
     check_against_reference(awkward(), device, 3)
 

@@ -1,0 +1,1 @@
+"""Benchmarks: workloads, baselines, the asv suite and the GPU check."""

@@ -1,0 +1,1 @@
+"""What users would otherwise run, written to be fast. Tests check that each gives our result."""

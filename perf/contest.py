@@ -1,0 +1,22 @@
+"""One piece of work, done by us and by its baselines."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+Call = Callable[[], Any]
+
+
+@dataclass
+class Contest:
+    """Every call returns the same tensors. Baselines are built on demand, as some hold a lot of memory."""
+
+    ours: Call
+    baselines: dict[str, Callable[[], Call]] = field(default_factory=dict)
+    least_bytes: int = 0  # each input read once and each output written once
+
+
+# Takes the device, and whether to shrink the work to a size that only shows that the code runs.
+Case = Callable[[torch.device, bool], Contest]

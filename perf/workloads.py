@@ -1,0 +1,85 @@
+"""Graphs to measure on: seeded synthetic ones, or the real ones when GIST_DATA names their folder."""
+
+import itertools
+import os
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import torch
+from torch import Tensor
+
+import gist_triton as gt
+from gist_triton.data.read import read_graphs
+
+# The file; then the mean and spread of a molecule's atoms, or a network's nodes and edges.
+_MOLECULES = {"zinc": ("zinc_train.s6", 23, 0.19), "peptides": ("peptides_train_2048.s6", 151, 0.55)}
+_NETWORKS = {
+    "cora": ("cora.cites", 2708, 5278),
+    "facebook": ("facebook_combined.txt", 4039, 88234),
+    "enron": ("Email-Enron.txt.gz", 36692, 183831),
+    "million": (None, 1_000_000, 10_000_000),
+}
+
+
+@dataclass(frozen=True)
+class Workload:
+    edge_index: Tensor  # [2, E], each edge once in each direction
+    ptr: Tensor  # [G + 1]
+
+    @property
+    def num_nodes(self) -> int:
+        return int(self.ptr[-1])
+
+    def graphs(self) -> gt.Graphs:
+        return gt.Graphs(self.edge_index, ptr=self.ptr)
+
+    def all_pairs(self) -> Tensor:
+        nodes = torch.arange(self.num_nodes, device=self.ptr.device).split(self.ptr.diff().tolist())
+        return torch.cat([torch.cartesian_prod(graph, graph) for graph in nodes]).T.contiguous()
+
+    def random_pairs(self, count: int) -> Tensor:
+        return torch.randint(self.num_nodes, (2, count), generator=torch.Generator().manual_seed(0)).to(self.ptr.device)
+
+
+def data_folder() -> Path | None:
+    return Path(os.environ["GIST_DATA"]) if os.environ.get("GIST_DATA") else None
+
+
+def _molecule(atoms: int, random: np.random.Generator) -> nx.Graph:
+    """A chain with short branches and a ring every ten atoms."""
+    graph = nx.Graph((atom, max(atom - random.choice([1, 1, 2]), 0)) for atom in range(1, atoms))
+    graph.add_edges_from((atom, atom - 5) for atom in range(5, atoms, 10))
+    return graph
+
+
+def network(nodes: int, edges: int) -> gt.Graphs:
+    """Random edges whose degrees have a heavy tail."""
+    return gt.Graphs((np.random.default_rng(0).random((2, edges)) ** 2 * nodes).astype(np.int64), nodes)
+
+
+@cache
+def _graphs(name: str, count: int, small: bool) -> gt.Graphs:
+    folder = None if small else data_folder()
+    if name in _NETWORKS:
+        file, nodes, edges = _NETWORKS[name]
+        if folder and file:
+            return read_graphs(folder / "graphs" / file).graphs()
+        return network(60, 150) if small else network(nodes, edges)
+    file, mean, spread = _MOLECULES[name]
+    if folder:
+        with open(folder / "topologies" / file, "rb") as lines:
+            return gt.Graphs.from_networkx([nx.from_sparse6_bytes(line.strip()) for line in itertools.islice(lines, count)])
+    random = np.random.default_rng(0)
+    sizes = [7, 12, 9] if small else random.normal(mean, mean * spread, count).clip(8, 444).astype(int)
+    return gt.Graphs.from_networkx([_molecule(atoms, random) for atoms in sizes])
+
+
+def load(name: str, device: torch.device, small: bool = False) -> Workload:
+    """`name` is a network, such as "cora", or a batch of molecules, such as "zinc128"."""
+    kind = name.rstrip("0123456789")
+    packed = _graphs(kind, int(name.removeprefix(kind) or 1), small).host
+    edge_index = torch.stack([packed.neighbour.long(), torch.repeat_interleave(packed.arc_ptr.diff())])
+    return Workload(edge_index.to(device), packed.node_ptr.to(device))
