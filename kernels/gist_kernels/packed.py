@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +19,10 @@ class Packed(NamedTuple):
 
     def to(self, device: torch.device) -> "Packed":
         return Packed(*(tensor.to(device) for tensor in self))
+
+    def arc_ends(self) -> np.ndarray:
+        """[2, A] int64, each arc's source and target. The tensors must be on the CPU."""
+        return np.stack([self.neighbour.numpy(), np.arange(len(self.batch)).repeat(np.diff(self.arc_ptr.numpy()))])
 
 
 class Columns(NamedTuple):

@@ -1,4 +1,13 @@
-"""Integer helpers for tile sizes."""
+"""Integer helpers for tiles and ragged arrays."""
+
+import numpy as np
+
+
+def offsets(lengths: np.ndarray) -> np.ndarray:
+    """[n + 1] running totals of `lengths` [n], from zero."""
+    ptr = np.zeros(len(lengths) + 1, lengths.dtype)
+    lengths.cumsum(out=ptr[1:])
+    return ptr
 
 
 def next_power_of_two(value: int) -> int:

@@ -16,10 +16,10 @@ from gist_kernels.host import threads
 from gist_kernels.host.buffers import Array, flat, scratch
 from gist_kernels.host.jit import Kernel, kernel
 from gist_kernels.host.lanes import Lanes, macro
-from gist_kernels.host.simd import add_to, filled, load, popcount, store, store_first, where
+from gist_kernels.host.simd import add_to, filled, first_lanes, load, popcount, store, store_first, where
 from gist_kernels.host.tasks import claimed
 from gist_kernels.packed import Columns, Packed, Span
-from gist_kernels.sizes import ceil_div, next_power_of_two
+from gist_kernels.sizes import ceil_div, next_power_of_two, offsets
 
 _NODES_PER_TASK = 64
 # A task meets this many v at a time, so that their bitsets stay in the L2 cache.
@@ -149,7 +149,7 @@ def _pair_kernel(k: int, shells: bool, dtype: torch.dtype) -> Kernel:
                             counts = filled(sets, 0, lanes)
                             for i in range(used):
                                 v_bits = load(sets, (planes[np.uint64(i)] + v) * slots, step_slots)
-                                u_bits = load(u_words, i * stride, lanes)
+                                u_bits = first_lanes(load(u_words, i * stride, stride), lanes)
                                 counts += popcount(u_bits & _v_columns(v_bits, k, shells, step))
                             v_sizes = load(sizes, (first + v) * slots, step_slots)
                             features = _features(counts, u_sizes, v_sizes, k, shells, step)
@@ -174,9 +174,7 @@ class Bitsets:
         node_ptr = host.node_ptr.numpy()
         nodes = node_ptr[1:] - node_ptr[:-1]
         words = (nodes + 31) // 32
-        word_ptr, self._set_ptr = np.zeros_like(node_ptr), np.zeros_like(node_ptr)
-        words.cumsum(out=word_ptr[1:])
-        (nodes * words).cumsum(out=self._set_ptr[1:])
+        word_ptr, self._set_ptr = offsets(words), offsets(nodes * words)
         max_nodes = int(nodes.max())
         self._max_words = ceil_div(max_nodes, 32)
         # The pair kernel reads up to 8 nodes at once, and discards those past a graph's end.

@@ -104,6 +104,6 @@ def count_pairs(
             counts = tl.zeros((NODES, VALUES), tl.int32)
             for word in range(tl.cdiv(n, 32)):
                 plane = planes + word * n * SLOTS
-                counts += popcount(tl.load(plane + of_u) & tl.load(plane + of_v)[None, :])
+                counts += popcount(tl.load(plane + of_v[None, :]) & tl.load(plane + of_u))
             mask = wanted & (value < n * WIDTH)[None, :]
             tl.store(rows + u * n * WIDTH + value[None, :], counts.to(tl.float32), mask=mask)

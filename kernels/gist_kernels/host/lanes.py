@@ -18,13 +18,16 @@ from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import lower_builtin, models, register_model
 
+from gist_kernels.sizes import next_power_of_two
+
 INT32 = ir.IntType(32)
 _SCRATCH = "scratch"
 
 
 def _llvm_type(dtype: Any, count: int | None) -> Any:
     element = cpu_target.target_context.get_value_type(dtype)
-    return element if count is None else ir.VectorType(element, count)
+    # LLVM takes a vector of any other length apart whenever it crosses a branch, so spare lanes fill it up.
+    return element if count is None else ir.VectorType(element, next_power_of_two(count))
 
 
 class LanesType(types.Type):
@@ -65,19 +68,21 @@ def _comparison(symbol: str) -> Any:
 class Lanes:
     """A vector, or a scalar, in the function being compiled. Scalars take the type of a vector they meet."""
 
-    def __init__(self, builder: Any, value: Any, dtype: Any) -> None:
-        self.builder, self.value, self.dtype = builder, value, dtype
-        self.count: Any = value.type.count if isinstance(value.type, ir.VectorType) else None
+    def __init__(self, builder: Any, value: Any, dtype: Any, count: Any = None) -> None:
+        self.builder, self.value, self.dtype, self.count = builder, value, dtype, count
         self.is_float = isinstance(dtype, types.Float)
         self.is_signed = getattr(dtype, "signed", False)
 
     def holding(self, value: Any, dtype: Any = None) -> Lanes:
-        return Lanes(self.builder, value, dtype or self.dtype)
+        return Lanes(self.builder, value, dtype or self.dtype, self.count)
 
     def constant(self, values: Any, dtype: Any = None) -> Lanes:
         """A scalar from a number, or a vector from a list."""
         count = len(values) if isinstance(values, list) else None
-        return self.holding(ir.Constant(_llvm_type(dtype or self.dtype, count), values), dtype)
+        if count:
+            values = values + values[-1:] * (next_power_of_two(count) - count)
+        dtype = dtype or self.dtype
+        return Lanes(self.builder, ir.Constant(_llvm_type(dtype, count), values), dtype, count)
 
     def like(self, other: Any) -> Lanes:
         """`other` with this value's type and length."""
@@ -91,16 +96,22 @@ class Lanes:
 
     def splat(self, count: int) -> Lanes:
         blank = ir.Constant(_llvm_type(self.dtype, 1), None)
-        return self.holding(self.builder.insert_element(blank, self.value, INT32(0))).pick([0] * count)
+        return Lanes(self.builder, self.builder.insert_element(blank, self.value, INT32(0)), self.dtype, 1).pick(
+            [0] * count
+        )
 
     def pick(self, indices: Iterable[int], other: Lanes | None = None) -> Lanes:
         """The listed lanes of this vector followed by `other`, or by zeros."""
-        chosen = self.constant(list(indices), types.int32)
+        spare = self.value.type.count - self.count
+        places = [at + spare * (at >= self.count) for at in indices]
+        chosen = self.constant(places, types.int32)
+        if places == list(range(len(places))):  # the spare lanes stay where they are, at no cost
+            chosen.value = self.constant(list(range(chosen.value.type.count)), types.int32).value
         second = other.value if other else ir.Constant(self.value.type, None)
-        return self.holding(self.builder.shuffle_vector(self.value, second, chosen.value))
+        return chosen.holding(self.builder.shuffle_vector(self.value, second, chosen.value), self.dtype)
 
     def lane(self, index: int) -> Lanes:
-        return self.holding(self.builder.extract_element(self.value, INT32(index)))
+        return Lanes(self.builder, self.builder.extract_element(self.value, INT32(index)), self.dtype)
 
     def to(self, dtype: Any) -> Lanes:
         if dtype == self.dtype:
@@ -118,7 +129,7 @@ class Lanes:
     def view(self, dtype: Any) -> Lanes:
         """The same bits, read as another type."""
         count = self.count and self.count * self.dtype.bitwidth // dtype.bitwidth
-        return self.holding(self.builder.bitcast(self.value, _llvm_type(dtype, count)), dtype)
+        return Lanes(self.builder, self.builder.bitcast(self.value, _llvm_type(dtype, count)), dtype, count)
 
     def intrinsic(self, name: str, *arguments: Any) -> Lanes:
         """An LLVM intrinsic that maps this type to itself."""
@@ -128,7 +139,7 @@ class Lanes:
     @property
     def suffix(self) -> str:
         element = f"{'f' if self.is_float else 'i'}{self.dtype.bitwidth}"
-        return f"v{self.count}{element}" if self.count else element
+        return f"v{self.value.type.count}{element}" if self.count else element
 
     def __neg__(self) -> Lanes:
         return self.holding(self.builder.fneg(self.value)) if self.is_float else 0 - self
@@ -155,11 +166,12 @@ class Buffer:
         self.array = context.make_array(array_type)(context, builder, value)
         self.zero = Lanes(builder, ir.Constant(_llvm_type(self.dtype, None), None), self.dtype)
 
-    def address(self, offset: Any, count: Any) -> Any:
-        """A pointer to `count` elements, which NUMBA_BOUNDSCHECK=1 checks as it does Numba's own."""
+    def address(self, offset: Any, count: Any, most: int = 2**31) -> Any:
+        """A pointer to `count` elements, or `most` if fewer. NUMBA_BOUNDSCHECK=1 checks both ends."""
         first = self.zero.constant(0, types.int64) + offset
         if self.context.enable_boundscheck and self.builder.function.name != _SCRATCH:
-            with self.builder.if_then((first.like(count) > 0).value):
+            count = first.like(count).intrinsic("llvm.smin", first.like(most).value)
+            with self.builder.if_then((count > 0).value):
                 for index in (first, first + count - 1):
                     size = self.array.nitems
                     cgutils.do_boundscheck(self.context, self.builder, index.value, size)
@@ -181,7 +193,9 @@ def _argument(context: Any, builder: Any, numba_type: Any, value: Any) -> Any:
     if isinstance(numba_type, types.BaseTuple):
         members = zip(numba_type, cgutils.unpack_tuple(builder, value), strict=True)
         return tuple(_argument(context, builder, *member) for member in members)
-    return Lanes(builder, value, getattr(numba_type, "dtype", numba_type))
+    if isinstance(numba_type, LanesType):
+        return Lanes(builder, value, numba_type.dtype, numba_type.count)
+    return Lanes(builder, value, numba_type)
 
 
 def _type_of(result: Any) -> Any:

@@ -13,8 +13,8 @@ from gist_kernels.sizes import next_power_of_two
 
 def _masked(name: str, array: Buffer, offset: Any, vector: Lanes, used: Any) -> Any:
     """A masked load or store of the first `used` lanes."""
-    pointer = array.builder.bitcast(array.address(offset, used), vector.value.type.as_pointer())
-    mask = (vector.constant(list(range(vector.count)), types.int32) < used).value
+    pointer = array.builder.bitcast(array.address(offset, used, vector.count), vector.value.type.as_pointer())
+    mask = (vector.constant(list(range(next_power_of_two(vector.count))), types.int32) < used).value
     alignment = INT32(array.dtype.bitwidth // 8)
     name = f"llvm.masked.{name}.{vector.suffix}.p0"
     if "load" in name:
@@ -23,10 +23,17 @@ def _masked(name: str, array: Buffer, offset: Any, vector: Lanes, used: Any) -> 
 
 
 @macro
+def load_first(array: Buffer, offset: Any, count: int, used: Any) -> Lanes:
+    """`count` lanes, of which those from `used` on are zero and touch no memory."""
+    zeros = array.zero.splat(count)
+    return zeros.holding(_masked("load", array, offset, zeros, used))
+
+
+@macro
 def load(array: Buffer, offset: Any, count: int) -> Lanes:
     whole = array.zero.splat(next_power_of_two(count))
     if count != whole.count:
-        return whole.holding(_masked("load", array, offset, whole, count)).pick(range(count))
+        return load_first(array, offset, count, count)
     pointer = array.builder.bitcast(array.address(offset, count), whole.value.type.as_pointer())
     return whole.holding(array.builder.load(pointer, align=array.dtype.bitwidth // 8))
 
@@ -34,7 +41,7 @@ def load(array: Buffer, offset: Any, count: int) -> Lanes:
 @macro
 def store_first(array: Buffer, offset: Any, values: Lanes, used: Any) -> None:
     """Store the first `used` lanes, converted to the array's type."""
-    _masked("store", array, offset, padded(values, next_power_of_two(values.count)).to(array.dtype), used)
+    _masked("store", array, offset, values.to(array.dtype), used)
 
 
 @macro
@@ -66,8 +73,14 @@ def filled(array: Buffer, value: Any, count: int) -> Lanes:
 
 
 @macro
-def padded(values: Lanes, count: int) -> Lanes:
-    return values.pick(min(lane, values.count) for lane in range(count))
+def counting(array: Buffer, start: Any, step: Any, count: int) -> Lanes:
+    """start, start + step, ... as uint32. `array` is any array, and only says where to emit."""
+    return array.zero.constant(list(range(count)), types.uint32) * step + start
+
+
+@macro
+def first_lanes(values: Lanes, count: int) -> Lanes:
+    return values.pick(range(count))
 
 
 @macro
@@ -107,11 +120,12 @@ def popcount(values: Lanes) -> Lanes:
 
 @macro
 def count_true(mask: Lanes) -> Lanes:
+    """The mask must have a power-of-two number of lanes."""
     total = mask.constant(0, types.int64)
     width = min(mask.count, 64)
     for start in range(0, mask.count, width):
         bits = mask.builder.bitcast(mask.pick(range(start, start + width)).value, ir.IntType(width))
-        total += popcount(mask.holding(mask.builder.zext(bits, ir.IntType(64)), types.int64))
+        total += popcount(total.holding(mask.builder.zext(bits, ir.IntType(64))))
     return total
 
 

@@ -31,7 +31,9 @@ def _tally(tallies: Buffer, balls: Lanes, k: int, shells: bool) -> None:
         sets.append(rings if shells else ball)
     for column, (a, b) in enumerate(Columns(k, shells).cells):
         bits = sets[0][a] & sets[1][b]
-        mask = bits.holding(bits.builder.bitcast(bits.value, ir.VectorType(ir.IntType(1), _PAIRS)), types.boolean)
+        mask = Lanes(
+            bits.builder, bits.builder.bitcast(bits.value, ir.VectorType(ir.IntType(1), _PAIRS)), types.boolean, _PAIRS
+        )
         before = load(tallies, column * _PAIRS, _PAIRS)
         store(tallies, column * _PAIRS, where(mask, before + 1, before))
 
