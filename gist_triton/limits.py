@@ -12,6 +12,7 @@ MAX_EDGES = 2**30 - 1
 # networkx, which reads graph6 and sparse6, keeps a dictionary for each node.
 MAX_GRAPH6_NODES = 10_000_000
 MAX_HASHES = 4096
+MAX_HEAD_WIDTH = 128
 MIN_PRECISION, MAX_PRECISION = 4, 16
 
 # Asking the system takes longer than small jobs do.

@@ -3,9 +3,11 @@
 import numpy as np
 import torch
 
+from gist_kernels.adjacency.arcs import Arcs
 from gist_kernels.host.buffers import Array
 from gist_kernels.host.jit import kernel
 from gist_kernels.packed import Packed
+from gist_kernels.sizes import offsets
 
 
 @kernel()
@@ -55,6 +57,45 @@ def pack(ends: Array, node_ptr: Array, batch: Array) -> Packed:
     arc_ptr = np.empty(len(batch) + 1, np.int64)
     neighbour, edge = np.empty(listed, np.int32), np.empty(listed, np.int32)
     kept = _fill(ends, arc_ptr, np.empty(listed, np.int64), neighbour, edge)
-    pair_ptr = np.zeros_like(node_ptr)
-    np.cumsum((node_ptr[1:] - node_ptr[:-1]) ** 2, out=pair_ptr[1:])
+    pair_ptr = offsets((node_ptr[1:] - node_ptr[:-1]) ** 2)
     return Packed(*map(torch.from_numpy, (node_ptr, pair_ptr, batch, arc_ptr, neighbour[:kept], edge[:kept])))
+
+
+@kernel()
+def _sort_arcs(
+    ends: Array,
+    loops: int,
+    ptr: Array,
+    source: Array,
+    reverse_ptr: Array,
+    reverse_target: Array,
+    reverse_arc: Array,
+    origin: Array,
+) -> None:
+    # Counts go two places along, so that advancing the cursors leaves the finished offsets behind.
+    edges = ends.shape[1]
+    for column in range(edges + max(loops, 0)):
+        u, v = (ends[0, column], ends[1, column]) if column < edges else (column - edges, column - edges)
+        if loops < 0 or u != v or column >= edges:
+            ptr[v + 2] += 1
+            reverse_ptr[u + 2] += 1
+    for counts in (ptr, reverse_ptr):
+        for at in range(1, len(counts)):
+            counts[at] += counts[at - 1]
+    for column in range(edges + max(loops, 0)):
+        u, v = (ends[0, column], ends[1, column]) if column < edges else (column - edges, column - edges)
+        if loops < 0 or u != v or column >= edges:
+            arc, reverse = ptr[v + 1], reverse_ptr[u + 1]
+            ptr[v + 1], reverse_ptr[u + 1] = arc + 1, reverse + 1
+            source[arc], origin[arc] = u, column
+            reverse_target[reverse], reverse_arc[reverse] = v, arc
+
+
+def sort_arcs(ends: torch.Tensor, sources: int, targets: int, self_loops: bool) -> Arcs:
+    """The arcs `ends` [2, E] int64, which must be in range. `self_loops` replaces its loops by one for each node."""
+    loops = min(sources, targets) if self_loops else -1
+    ptr, reverse_ptr = np.zeros(targets + 2, np.int64), np.zeros(sources + 2, np.int64)
+    source, target, arc, origin = (np.zeros(ends.shape[1] + max(loops, 0), np.int32) for _ in range(4))
+    _sort_arcs(ends.contiguous().numpy(), loops, ptr, source, reverse_ptr, target, arc, origin)
+    hubs, reverse_hubs = np.empty(0, np.int64), np.empty(0, np.int64)
+    return Arcs(*map(torch.from_numpy, (ptr[:-1], source, hubs, reverse_ptr[:-1], target, reverse_hubs, arc, origin)))

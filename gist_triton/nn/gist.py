@@ -1,0 +1,98 @@
+"""Layers for GIST attention."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gist_triton.graphs import Graphs
+from gist_triton.ops.features import gist_columns
+from gist_triton.ops.gist_attention import gist_attention
+from gist_triton.ops.gist_table import gist_table
+
+
+def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
+
+
+def compressed(features: Tensor, like: Tensor) -> Tensor:
+    """Counts span orders of magnitude, and estimates can be negative."""
+    return features.clamp(min=0).log1p().to(like.dtype)
+
+
+class GISTEncoder(nn.Module):
+    """The pair vectors e = φ_S(GIST features) + φ_y(edge), as a table and an index.
+
+    Args:
+        dim: the width of e.
+        k: hops.
+        edge_categories: for integer edge features, the number of values of each column.
+        edge_dim: for continuous edge features, their width.
+        options: `method`, `num_hashes`, `precision` and `seed`, as for `gist`.
+    """
+
+    def __init__(
+        self, dim: int, k: int = 3, *, edge_categories: int | Sequence[int] = (), edge_dim: int = 0, **options: Any
+    ) -> None:
+        super().__init__()
+        categories = [edge_categories] if isinstance(edge_categories, int) else list(edge_categories)
+        if categories and edge_dim:
+            raise ValueError("give edge_categories or edge_dim, not both")
+        self.k, self.options = k, options
+        self.gist_width, self.edge_width = len(gist_columns(k)), edge_dim or len(categories)
+        self.structure = mlp(self.gist_width, dim, dim)
+        self.relation = nn.Embedding(3, dim)  # no edge, the same node, an edge
+        self.categories = nn.ModuleList(nn.Embedding(count, dim) for count in categories)
+        self.continuous = mlp(edge_dim, dim, dim) if edge_dim else None
+
+    def forward(self, graphs: Graphs, edge_attr: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """e [U, dim] and index [P]. `edge_attr` is [E] or [E, F], for the edges listed in `graphs`."""
+        table, index = self.table(graphs, edge_attr)
+        return self.embed(table), index
+
+    def table(self, graphs: Graphs, edge_attr: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The half of `forward` without parameters. U depends on the data, so it stays outside compiled graphs."""
+        if edge_attr is None:
+            edge_attr = torch.empty((graphs.num_listed_edges, 0), device=graphs.device)
+        columns = edge_attr.shape[1:].numel()
+        if columns != self.edge_width:
+            raise ValueError(
+                f"this encoder takes {self.edge_width} edge features, not {columns}; set edge_categories or edge_dim"
+            )
+        if self.categories and edge_attr.is_floating_point():
+            raise TypeError(f"categorical edge features must be integers, not {edge_attr.dtype}")
+        dtype = torch.promote_types(self.relation.weight.dtype, torch.float32)
+        return gist_table(graphs, self.k, edge_attr=edge_attr, dtype=dtype, **self.options)
+
+    def embed(self, table: Tensor) -> Tensor:
+        """[U, dim] from the rows that `table` gave."""
+        features, same, joined, edge = table.split([self.gist_width, 1, 1, self.edge_width], 1)
+        weight = self.relation.weight
+        e = self.structure(compressed(features, weight)) + self.relation((same + 2 * joined).long().squeeze(1))
+        terms = [embedding(edge[:, at].long()) for at, embedding in enumerate(self.categories)]
+        if self.continuous is not None:
+            terms.append(self.continuous(edge.to(weight.dtype)))
+        return e.addcmul(joined.to(e.dtype), sum(terms[1:], terms[0])) if terms else e
+
+
+class GISTAttention(nn.Module):
+    """The paper's Definition 4.1 with several heads, whose results one linear map joins.
+
+    w_b is the bias of q and k, and w_e is the half of `output` that takes the summed pair values.
+    """
+
+    def __init__(self, dim: int, heads: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        if heads < 1 or dim % heads:
+            raise ValueError(f"dim must be a multiple of heads, not {dim} with {heads} heads")
+        self.heads, self.dropout = heads, dropout
+        self.qkv = nn.Linear(dim, 3 * dim)
+        self.output = nn.Linear(2 * dim, dim)
+
+    def forward(self, x: Tensor, e: Tensor, graphs: Graphs, index: Tensor | None = None) -> Tensor:
+        """[N, dim] from x [N, dim] and e, which is [P, dim], or [U, dim] with `index` [P]."""
+        q, k, v = self.qkv(x).unflatten(1, (3, self.heads, -1)).unbind(1)
+        dropout_p = self.dropout if self.training else 0.0
+        sums = gist_attention(q, k, v, e.unflatten(1, (self.heads, -1)), graphs, index=index, dropout_p=dropout_p)
+        return self.output(torch.cat(sums, 1).flatten(1))

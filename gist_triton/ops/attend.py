@@ -1,0 +1,91 @@
+"""The torch op behind `subgraph_attention` and the fused PyG layers."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gist_kernels.adjacency.arcs import Arcs
+from gist_kernels.subgraph_attention.problem import Axis, Gradients, Problem
+from gist_triton.ops.attention_inputs import accumulation_dtype, dense_rows, dropout_seed, fresh
+from gist_triton.ops.backend import kernels
+from gist_triton.ops.registration import Outputs, define_attention
+
+_OPTIONAL = ("v", "att", "terms", "seed", *Axis._fields[:3], *Arcs._fields)
+_PARAMETERS = [
+    "Tensor q",
+    "Tensor k",
+    *(f"Tensor? {name}" for name in _OPTIONAL),
+    "bool across",
+    "float factor",
+    "float dropout_p",
+]
+
+
+def _problem(inputs: tuple[Any, ...]) -> Problem:
+    q, k, v, att, terms, seed, row_ptr, item_ptr, owner, *arcs, across, factor, dropout_p = inputs
+    q, k, v, terms = (None if tensor is None else dense_rows(tensor) for tensor in (q, k, v, terms))
+    return Problem(
+        q,
+        k,
+        v,
+        None if att is None else att.contiguous(),
+        terms,
+        seed,
+        None if row_ptr is None else Axis(row_ptr, item_ptr, owner, across),
+        None if arcs[0] is None else Arcs(*arcs),
+        factor,
+        dropout_p,
+    )
+
+
+def _allocate(q: Tensor, k: Tensor, v: Tensor | None, *_: Any) -> Outputs:
+    value_width = (k if v is None else v).shape[2]
+    return fresh(q, (*q.shape[:2], value_width)), fresh(q, q.shape[:2], accumulation_dtype(q.dtype))
+
+
+def _allocate_gradients(
+    q: Tensor, k: Tensor, v: Tensor | None, att: Tensor | None, terms: Tensor | None, *_: Any
+) -> Outputs:
+    rows = [fresh(q, (0,) if tensor is None else tensor.shape) for tensor in (q, k, v)]
+    summed = accumulation_dtype(q.dtype)
+    return *rows, *(fresh(q, (0,) if tensor is None else tensor.shape, summed).zero_() for tensor in (att, terms))
+
+
+def _forward(inputs: tuple[Any, ...], outputs: Outputs) -> None:
+    kernels("subgraph_attention", outputs[0].device).forward(_problem(inputs), *outputs)
+
+
+def _backward(inputs: tuple[Any, ...], incoming: Outputs, outputs: Outputs, gradients: Outputs) -> None:
+    launchers = kernels("subgraph_attention", outputs[0].device)
+    launchers.backward(_problem(inputs), dense_rows(incoming[0]), *outputs, Gradients(*gradients))
+
+
+define_attention("attend", _PARAMETERS, 1, 5, _allocate, _forward, _allocate_gradients, _backward)
+
+
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    att: Tensor | None,
+    terms: Tensor | None,
+    axis: Axis | None,
+    arcs: Arcs | None,
+    factor: float,
+    dropout_p: float,
+) -> Tensor:
+    """Arguments are as in `Problem`, and already checked."""
+    return torch.ops.gist_triton.attend(
+        q,
+        k,
+        None if v is k else v,
+        None if att is None else att.to(accumulation_dtype(q.dtype)),
+        terms,
+        dropout_seed(dropout_p, q.device),
+        *((None,) * 3 if axis is None else axis[:3]),
+        *((None,) * len(Arcs._fields) if arcs is None else arcs),
+        axis is not None and axis.across,
+        factor,
+        dropout_p,
+    )[0]

@@ -1,0 +1,88 @@
+"""Registering an attention op and its backward with torch.
+
+The ops are opaque to the compiler, since `triton_op` fails opcheck under the interpreter, and use
+`define` and `impl`, which cost a third of what `custom_op` does for each call.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_LIBRARY = torch.library.Library("gist_triton", "FRAGMENT")
+
+Outputs = tuple[Tensor, ...]
+
+
+def define(name: str, schema: str, compute: Callable[..., Any], fake: Callable[..., Any], *tags: torch.Tag) -> Any:
+    _LIBRARY.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
+    _LIBRARY.impl(name, compute, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"gist_triton::{name}", fake, lib=_LIBRARY)
+    return getattr(torch.ops.gist_triton, name).default
+
+
+def define_attention(
+    name: str,
+    parameters: list[str],
+    results: int,
+    differentiable: int,
+    allocate: Callable[..., Outputs],
+    forward: Callable[..., None],
+    allocate_gradients: Callable[..., Outputs],
+    backward: Callable[..., None],
+) -> Any:
+    """An op that returns `results` tensors and then its softmax's log-totals, which have no gradient.
+
+    `parameters` are schema entries, tensors first; the first `differentiable` get gradients.
+    `allocate(*inputs)` gives the outputs and `allocate_gradients(*inputs)` the gradients, which
+    `forward(inputs, outputs)` and `backward(inputs, incoming, outputs, gradients)` fill.
+    """
+    tensors = sum(parameter.startswith("Tensor") for parameter in parameters)
+    saved = [f"Tensor grad{at}" for at in range(results)] + [f"Tensor out{at}" for at in range(results + 1)]
+
+    def schema(entries: list[str], returned: int) -> str:
+        return f"({', '.join(entries)}) -> ({', '.join(['Tensor'] * returned)})"
+
+    def run_forward(*inputs: Any) -> Outputs:
+        outputs = allocate(*inputs)
+        if outputs[0].numel():
+            forward(inputs, outputs)
+        return outputs
+
+    def fake_backward(*arguments: Any) -> Outputs:
+        return allocate_gradients(*arguments[len(saved) :])
+
+    def run_backward(*arguments: Any) -> Outputs:
+        gradients = fake_backward(*arguments)
+        if not arguments[0].numel():
+            return tuple(gradient.zero_() for gradient in gradients)
+        outputs = tuple(output.contiguous() for output in arguments[results : len(saved)])
+        backward(arguments[len(saved) :], arguments[:results], outputs, gradients)
+        return gradients
+
+    op = define(name, schema(parameters, results + 1), run_forward, allocate)
+    backward_op = define(f"{name}_backward", schema(saved + parameters, differentiable), run_backward, fake_backward)
+
+    def remember(ctx: Any, inputs: tuple[Any, ...], output: Outputs) -> None:
+        ctx.save_for_backward(*output, *inputs[:tensors])
+        ctx.scalars = inputs[tensors:]
+        ctx.mark_non_differentiable(output[-1])
+        ctx.set_materialize_grads(False)
+
+    def differentiate(ctx: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
+        kept = ctx.saved_tensors
+        grads = [torch.zeros_like(kept[at]) if grad is None else grad for at, grad in enumerate(incoming[:results])]
+        gradients = backward_op(*grads, *kept, *ctx.scalars)
+        inputs = kept[results + 1 :]
+        found = [
+            None if given is None else grad.to(given.dtype) for grad, given in zip(gradients, inputs, strict=False)
+        ]
+        return *found, *[None] * (len(parameters) - differentiable)
+
+    def refuse(ctx: Any, *incoming: Tensor | None) -> None:
+        raise RuntimeError(f"{name} has no second derivative")
+
+    torch.library.register_autograd(op, differentiate, setup_context=remember, lib=_LIBRARY)
+    torch.library.register_autograd(backward_op, refuse, lib=_LIBRARY)
+    return op

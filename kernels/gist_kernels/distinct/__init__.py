@@ -1,0 +1,1 @@
+"""The distinct rows of a matrix, in order of first appearance."""

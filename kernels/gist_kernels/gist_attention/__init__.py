@@ -1,0 +1,1 @@
+"""Attention whose scores and values depend on a vector for each pair."""

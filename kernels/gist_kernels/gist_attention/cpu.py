@@ -1,0 +1,228 @@
+"""GIST attention on the CPU. A vector holds several heads of one pair.
+
+Backward is one pass. Each thread takes a fixed run of queries and sums into a table of its own, and
+the tables are added in order, so busy rows cost nothing extra and the result is reproducible. Where
+a table is too large to copy, the threads divide the heads instead.
+"""
+
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gist_kernels.gist_attention.problem import Problem
+from gist_kernels.host import threads
+from gist_kernels.host.attention import (
+    LOWEST,
+    dropout_arguments,
+    dropped,
+    heads_per_vector,
+    log_total,
+    memory,
+    read,
+    softmax_step,
+    write,
+)
+from gist_kernels.host.buffers import Array, empty
+from gist_kernels.host.jit import Kernel, kernel
+from gist_kernels.host.simd import add_to, counting, exp, filled, load, prefetch, repeat, run_sums, store
+from gist_kernels.host.tasks import claimed
+from gist_kernels.sizes import ceil_div
+
+_NODES_PER_TASK = 16
+_PAIRS_AHEAD = 6
+_TABLE_COPY_BYTES = 64 << 20
+# Backward holds six vectors of this many lanes in registers.
+_LANES = 64
+_CACHE_LINE_LANES = 16
+
+
+@cache
+def _kernels(
+    dtype: torch.dtype, index_dtype: torch.dtype | None, group: int, width: int, value_width: int, drops: bool
+) -> tuple[Kernel, Kernel]:
+    variant = (dtype, index_dtype, group, width, value_width, drops)
+    lanes, value_lanes, indexed = group * width, group * value_width, index_dtype is not None
+
+    @kernel(*variant)
+    def attend(
+        queue: Array,
+        node_ptr: Array,
+        pair_ptr: Array,
+        batch: Array,
+        q: Array,
+        k: Array,
+        v: Array,
+        e: Array,
+        index: Array,
+        strides: tuple[int, int, int, int],
+        heads: int,
+        scale: float,
+        dropout: tuple,
+        values: Array,
+        pair_values: Array,
+        log_totals: Array,
+    ) -> None:
+        q_stride, k_stride, v_stride, e_stride = strides
+        for task in claimed(queue):
+            for u in range(task * _NODES_PER_TASK, min((task + 1) * _NODES_PER_TASK, len(batch))):
+                first, last = node_ptr[batch[u]], node_ptr[batch[u] + 1]
+                origin = pair_ptr[batch[u]] + (u - first) * (last - first) - first
+                for head in range(0, heads, group):
+                    at, value_at = head * width, head * value_width
+                    query = read(q, u * q_stride + at, lanes)
+                    highest, total = filled(log_totals, LOWEST, group), filled(log_totals, 0.0, group)
+                    summed, pair_summed = filled(log_totals, 0.0, value_lanes), filled(log_totals, 0.0, lanes)
+                    for w in range(first, last):
+                        row = origin + w
+                        if indexed:
+                            prefetch(
+                                e, index[np.uint64(min(row + _PAIRS_AHEAD, len(index) - 1))] * e_stride + at, lanes
+                            )
+                            row = index[np.uint64(row)]
+                        z = (query + read(k, w * k_stride + at, lanes)) * read(e, row * e_stride + at, lanes)
+                        highest, decay, weight = softmax_step(highest, run_sums(z, group) * scale)
+                        total = total * decay + weight
+                        if drops:
+                            weight = dropped(weight, dropout, u, counting(q, head, 1, group), w - first)
+                        value = read(v, w * v_stride + value_at, value_lanes)
+                        summed = summed * repeat(decay, value_width) + repeat(weight, value_width) * value
+                        pair_summed = pair_summed * repeat(decay, width) + repeat(weight, width) * z
+                    write(values, u * heads * value_width + value_at, summed * repeat(1.0 / total, value_width))
+                    write(pair_values, u * heads * width + at, pair_summed * repeat(1.0 / total, width))
+                    store(log_totals, u * heads + head, log_total(highest, total))
+
+    @kernel(*variant)
+    def differentiate(
+        queue: Array,
+        node_ptr: Array,
+        pair_ptr: Array,
+        batch: Array,
+        q: Array,
+        k: Array,
+        v: Array,
+        e: Array,
+        index: Array,
+        strides: tuple[int, int, int, int],
+        heads: int,
+        scale: float,
+        dropout: tuple,
+        cuts: Array,
+        longest: int,
+        grad: Array,
+        pair_grad: Array,
+        values: Array,
+        pair_values: Array,
+        log_totals: Array,
+        d_q: Array,
+        key_sums: Array,
+        value_sums: Array,
+        d_e: Array,
+        table_copies: Array,
+    ) -> None:
+        """The sums have a row for each node, then `longest` rows for each part that starts inside a graph."""
+        q_stride, k_stride, v_stride, e_stride = strides
+        for task in claimed(queue):
+            part, head = task // (heads // group), task % (heads // group) * group
+            at, value_at = head * width, head * value_width
+            if indexed:
+                table = table_copies[(part - 1) * len(d_e) : part * len(d_e)] if part else d_e
+            for u in range(cuts[part], cuts[part + 1]):
+                first, last = node_ptr[batch[u]], node_ptr[batch[u] + 1]
+                origin = pair_ptr[batch[u]] + (u - first) * (last - first) - first
+                shift = len(batch) + (part - 1) * longest - first if first < cuts[part] else 0
+                own, value_own = u * heads * width + at, u * heads * value_width + value_at
+                query, log = read(q, u * q_stride + at, lanes), load(log_totals, u * heads + head, group)
+                incoming, pair_incoming = read(grad, value_own, value_lanes), read(pair_grad, own, lanes)
+                mean = run_sums(incoming * read(values, value_own, value_lanes), group)
+                mean += run_sums(pair_incoming * read(pair_values, own, lanes), group)
+                query_sum = filled(log_totals, 0.0, lanes)
+                for w in range(first, last):
+                    row = origin + w
+                    if indexed:
+                        soon = index[np.uint64(min(row + _PAIRS_AHEAD, len(index) - 1))]
+                        prefetch(e, soon * e_stride + at, lanes)
+                        prefetch(table, soon * heads * width + at, lanes)
+                        row = index[np.uint64(row)]
+                    both, pair = query + read(k, w * k_stride + at, lanes), read(e, row * e_stride + at, lanes)
+                    z = both * pair
+                    weight = exp(run_sums(z, group) * scale - log)
+                    kept = dropped(weight, dropout, u, counting(q, head, 1, group), w - first) if drops else weight
+                    products = incoming * read(v, w * v_stride + value_at, value_lanes)
+                    if width == value_width:
+                        d_weight = run_sums(products + pair_incoming * z, group)
+                    else:
+                        d_weight = run_sums(products, group) + run_sums(pair_incoming * z, group)
+                    d_z = repeat((kept * d_weight - weight * mean) * scale, width) + repeat(kept, width) * pair_incoming
+                    query_sum += d_z * pair
+                    add_to(key_sums, (shift + w) * heads * width + at, d_z * pair)
+                    add_to(
+                        value_sums, (shift + w) * heads * value_width + value_at, repeat(kept, value_width) * incoming
+                    )
+                    if indexed:
+                        add_to(table, row * heads * width + at, d_z * both)
+                    else:
+                        write(d_e, row * heads * width + at, d_z * both)
+                write(d_q, own, query_sum)
+
+    return attend, differentiate
+
+
+def _group(problem: Problem, lanes: int = _LANES) -> int:
+    return heads_per_vector(problem.q.shape[1], max(problem.q.shape[2], problem.v.shape[2]), lanes)
+
+
+def _run(problem: Problem, stage: int, group: int, tasks: int, *arguments: object) -> None:
+    q, k, v, e, index, seed, node_ptr, pair_ptr, batch, scale, dropout_p = problem
+    rows = pair_ptr.numpy() if index is None else index.numpy()
+    if index is not None and rows.view(f"u{rows.itemsize}").max() >= len(e):  # negative values wrap
+        raise IndexError(f"index runs from {rows.min()} to {rows.max()}, out of range for the {len(e)} rows of e")
+    (_, heads, width), value_width = q.shape, v.shape[2]
+    threads.run(
+        _kernels(q.dtype, None if index is None else index.dtype, group, width, value_width, seed is not None)[stage],
+        tasks,
+        pair_ptr.numpy()[-1] * (4 + heads * (width + value_width) / 16),
+        node_ptr.numpy(),
+        pair_ptr.numpy(),
+        batch.numpy(),
+        *map(memory, (q, k, v, e)),
+        rows,
+        tuple(tensor.stride(0) for tensor in (q, k, v, e)),
+        heads,
+        scale,
+        dropout_arguments(seed, dropout_p),
+        *arguments,
+    )
+
+
+def forward(problem: Problem, outputs: tuple[Tensor, ...]) -> None:
+    """Fill the two results, [N, H, Dv] and [N, H, D], and the log-totals [N, H]."""
+    _run(problem, 0, _group(problem), ceil_div(len(problem.q), _NODES_PER_TASK), *map(memory, outputs))
+
+
+def backward(
+    problem: Problem, incoming: tuple[Tensor, ...], outputs: tuple[Tensor, ...], gradients: tuple[Tensor, ...]
+) -> None:
+    """Fill the gradients of q, k, v and e; a table's is in the accumulation type. All arguments are contiguous."""
+    (d_q, d_k, d_v, d_e), node_ptr, pair_ptr = gradients, problem.node_ptr.numpy(), problem.pair_ptr.numpy()
+    (nodes, heads, _), indexed, summed = d_q.shape, problem.index is not None, outputs[2].dtype
+    parts = workers = torch.get_num_threads()
+    if indexed:
+        parts = max(1, min(workers, int(pair_ptr[-1]) // (len(d_e) or 1), 1 + _TABLE_COPY_BYTES // (d_e.nbytes or 1)))
+        d_e.zero_()
+    group = _group(problem, max(_CACHE_LINE_LANES, min(_LANES, d_q[0].numel() * parts // workers)))
+    cuts = np.interp(np.linspace(0, pair_ptr[-1], parts + 1), pair_ptr, node_ptr).round().astype(np.int64)
+    longest = int(np.diff(node_ptr).max())
+    sums = [empty((nodes + (parts - 1) * longest, *like.shape[1:]), summed).zero_() for like in (d_k, d_v)]
+    copies = empty(((parts - 1) * indexed, *d_e.shape), summed).zero_()
+    arrays = map(memory, (*incoming, *outputs, d_q, *sums, d_e, copies))
+    _run(problem, 1, group, parts * (heads // group), cuts, longest, *arrays)
+    for copy in copies:
+        d_e += copy
+    for total, gradient in zip(sums, (d_k, d_v), strict=True):
+        for part in range(1, parts):
+            graph = node_ptr.searchsorted(cuts[part], side="right") - 1
+            first, last = node_ptr[graph], node_ptr[min(graph + 1, len(node_ptr) - 1)]
+            total[first:last] += total[nodes + (part - 1) * longest :][: last - first]
+        gradient.copy_(total[:nodes])

@@ -1,0 +1,1 @@
+"""Attention along one axis of a bag: to a whole group of rows, or through a neighbour list."""

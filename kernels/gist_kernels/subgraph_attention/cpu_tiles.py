@@ -1,0 +1,66 @@
+"""One head of one group of rows, copied into cache as blocks of 16 rows by 8 dimensions.
+
+A tile of scores is 8 vectors of 16 lanes. One operand supplies the lanes, from blocks turned to
+[dimension, row]; the other supplies one broadcast value for each vector, from blocks as they are.
+"""
+
+from typing import Any
+
+import numba
+
+from gist_kernels.host.attention import read_first, write_first
+from gist_kernels.host.buffers import Array
+from gist_kernels.host.lanes import Buffer, Lanes, macro
+from gist_kernels.host.simd import load, store
+
+LANES, DIMS = 16, 8
+VECTORS = 8
+BLOCK = LANES * DIMS
+TILE = LANES * VECTORS
+
+
+@macro
+def transposed(values: Lanes, rows: int) -> Lanes:
+    """[rows, columns] → [columns, rows], by interleaving halves: each round is one shuffle a register."""
+    half = values.count // 2
+    for _ in range(rows.bit_length() - 1):
+        values = values.pick(lane // 2 + lane % 2 * half for lane in range(values.count))
+    return values
+
+
+@macro
+def broadcasts(array: Buffer, offset: Any, step: int) -> Lanes:
+    """A tile whose vectors hold the values at offset, offset + step, ..."""
+    parts = [load(array, offset + vector * step, 1).pick([0] * LANES) for vector in range(VECTORS)]
+    while len(parts) > 1:
+        parts = [low.pick(range(2 * low.count), high) for low, high in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
+@numba.njit(forceinline=True)
+def padded_width(width: int) -> int:
+    return (width + DIMS - 1) // DIMS * DIMS
+
+
+@numba.njit(forceinline=True)
+def place(row: int, dim: int, wide: int) -> int:
+    """Where a value lies in blocks that are not turned; `wide` is the padded width."""
+    return (row >> 4) * LANES * wide + (dim >> 3) * BLOCK + (row & 15) * DIMS + (dim & 7)
+
+
+@numba.njit(forceinline=True)
+def gather(array: Array, first: int, step: int, rows: int, width: int, factor: float, blocks: Array) -> None:
+    """Copy `factor` times the rows at first, first + step, ... and pad them with zeros."""
+    wide = padded_width(width)
+    for dim in range(0, width, DIMS):
+        for row in range((rows + LANES - 1) // LANES * LANES):
+            values = read_first(array, first + min(row, rows - 1) * step + dim, DIMS, width - dim if row < rows else 0)
+            store(blocks, place(row, dim, wide), values * factor)
+
+
+@numba.njit(forceinline=True)
+def scatter(blocks: Array, rows: int, width: int, array: Array, first: int, step: int) -> None:
+    wide = padded_width(width)
+    for dim in range(0, width, DIMS):
+        for row in range(rows):
+            write_first(array, first + row * step + dim, load(blocks, place(row, dim, wide), DIMS), width - dim)
