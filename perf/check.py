@@ -69,7 +69,12 @@ def _command(command: list[str], deadline: float, **environment: str) -> dict[st
     if shutil.which(command[0]) is None:
         return {"status": "skipped", "output": f"{command[0]} is not installed"}
     with subprocess.Popen(
-        command, cwd=ROOT, env={**os.environ, **environment}, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        command,
+        cwd=ROOT,
+        env={**os.environ, **environment},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
     ) as process:
         try:
             output = process.communicate(timeout=max(deadline - time.monotonic(), 0))[0]
@@ -105,7 +110,9 @@ def _run_tests(names: list[str], options: argparse.Namespace, deadline: float) -
         # Torch's allocator hides overruns inside its large blocks from the sanitizer.
         uncached = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
         runs = {
-            name: pool.submit(_command, command, deadline, OMP_NUM_THREADS="2", **(uncached if "sanitize" in command else {}))
+            name: pool.submit(
+                _command, command, deadline, OMP_NUM_THREADS="2", **(uncached if "sanitize" in command else {})
+            )
             for name, command in commands.items()
         }
     return {name: run.result() for name, run in runs.items()}
@@ -131,7 +138,9 @@ def main() -> None:
     options.output.parent.mkdir(parents=True, exist_ok=True)
     for name in names:
         print(f"measuring {name}", file=sys.stderr, flush=True)
-        results["cases"][name] = worker.call(compare, name, options.device, options.small, budget, not options.no_baselines)
+        results["cases"][name] = worker.call(
+            compare, name, options.device, options.small, budget, not options.no_baselines
+        )
         options.output.write_text(json.dumps(results, indent=1) + "\n")
     worker.close()
     print(table(results))

@@ -24,6 +24,9 @@ def compare(name: str, device_name: str, small: bool, budget: float, baselines: 
     device = torch.device(device_name)
     contest = CASES[name](device, small)
     result: dict[str, Any] = {**_figures(contest.ours, device, budget), "baselines": {}}
+    returned = contest.ours()
+    result["result_mb"] = sum(x.nbytes for x in (returned if isinstance(returned, tuple) else [returned])) / 1e6
+    del returned
     if contest.least_bytes:
         result["gb_per_s"] = contest.least_bytes / result["ms"] / 1e6
     for label, build in contest.baselines.items() if baselines else ():

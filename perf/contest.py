@@ -1,10 +1,11 @@
 """One piece of work, done by us and by its baselines."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch import Tensor
 
 Call = Callable[[], Any]
 
@@ -20,3 +21,14 @@ class Contest:
 
 # Takes the device, and whether to shrink the work to a size that only shows that the code runs.
 Case = Callable[[torch.device, bool], Contest]
+
+
+def forward_backward(function: Callable[..., Any], inputs: Sequence[Tensor], incoming: Sequence[Tensor]) -> Call:
+    """A call that gives the outputs of `function(*inputs)` and then the inputs' gradients."""
+
+    def call() -> tuple[Tensor, ...]:
+        outputs = function(*inputs)
+        outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+        return *outputs, *torch.autograd.grad(outputs, inputs, incoming)
+
+    return call

@@ -36,6 +36,12 @@ class Workload:
     def graphs(self) -> gt.Graphs:
         return gt.Graphs(self.edge_index, ptr=self.ptr)
 
+    def subset(self, kept: list[bool]) -> "Workload":
+        chosen, sizes = torch.tensor(kept, device=self.ptr.device), self.ptr.diff()
+        nodes = chosen.repeat_interleave(sizes)
+        edge_index = (nodes.cumsum(0) - 1)[self.edge_index[:, nodes[self.edge_index[0]]]]
+        return Workload(edge_index, torch.cat([self.ptr[:1], sizes[chosen].cumsum(0)]))
+
     def all_pairs(self) -> Tensor:
         nodes = torch.arange(self.num_nodes, device=self.ptr.device).split(self.ptr.diff().tolist())
         return torch.cat([torch.cartesian_prod(graph, graph) for graph in nodes]).T.contiguous()
@@ -71,7 +77,9 @@ def _graphs(name: str, count: int, small: bool) -> gt.Graphs:
     file, mean, spread = _MOLECULES[name]
     if folder:
         with open(folder / "topologies" / file, "rb") as lines:
-            return gt.Graphs.from_networkx([nx.from_sparse6_bytes(line.strip()) for line in itertools.islice(lines, count)])
+            return gt.Graphs.from_networkx(
+                [nx.from_sparse6_bytes(line.strip()) for line in itertools.islice(lines, count)]
+            )
     random = np.random.default_rng(0)
     sizes = [7, 12, 9] if small else random.normal(mean, mean * spread, count).clip(8, 444).astype(int)
     return gt.Graphs.from_networkx([_molecule(atoms, random) for atoms in sizes])
@@ -81,5 +89,5 @@ def load(name: str, device: torch.device, small: bool = False) -> Workload:
     """`name` is a network, such as "cora", or a batch of molecules, such as "zinc128"."""
     kind = name.rstrip("0123456789")
     packed = _graphs(kind, int(name.removeprefix(kind) or 1), small).host
-    edge_index = torch.stack([packed.neighbour.long(), torch.repeat_interleave(packed.arc_ptr.diff())])
+    edge_index = torch.from_numpy(packed.arc_ends())
     return Workload(edge_index.to(device), packed.node_ptr.to(device))

@@ -19,7 +19,9 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     if backend := config.getoption("backend"):
-        items[:] = [item for item in items if hasattr(item, "callspec") and item.callspec.params.get("device") == backend]
+        items[:] = [
+            item for item in items if hasattr(item, "callspec") and item.callspec.params.get("device") == backend
+        ]
 
 
 def pytest_configure(config):

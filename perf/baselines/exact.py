@@ -86,7 +86,9 @@ def sparse_rows(edge_index: Tensor, n: int, pairs: Tensor, k: int) -> Tensor:
     joined = _sparse_adjacency(edge_index, n)
     nodes, places = np.unique(pairs.numpy(), return_inverse=True)
     # One matrix holds every shell, as 1, 2, ...; a single product of rows then gives all k² cells.
-    hops = sum(shell.astype(np.int8) * np.int8(a + 1) for a, shell in enumerate(_sparse_shells(joined[nodes], joined, k)))
+    hops = sum(
+        shell.astype(np.int8) * np.int8(a + 1) for a, shell in enumerate(_sparse_shells(joined[nodes], joined, k))
+    )
     hops.sort_indices()
     blocks = []
     for u, v in np.array_split(places.reshape(2, -1), max(1, pairs.shape[1] // 256), axis=1):

@@ -23,7 +23,9 @@ def test_baselines_give_our_result(name, monkeypatch):
     ours = contest.ours()
     assert len(ours)
     for label, build in contest.baselines.items():
-        torch.testing.assert_close(build()(), ours, rtol=1e-4, atol=1e-4, msg=lambda text, label=label: f"{label}: {text}")
+        torch.testing.assert_close(
+            build()(), ours, rtol=1e-4, atol=1e-4, msg=lambda text, label=label: f"{label}: {text}"
+        )
 
 
 def test_the_gpu_check_runs_on_a_cpu(tmp_path):
@@ -48,7 +50,9 @@ def test_asv_runs_the_suite(tmp_path):
     pytest.importorskip("asv")
     environment = {**os.environ, "HOME": str(tmp_path), "GIST_SMALL": "1"}
     for arguments in (["machine", "--yes"], ["run", "--python=same", "--quick", "--bench", "exact-zinc128"]):
-        done = subprocess.run([sys.executable, "-m", "asv", *arguments], cwd=ROOT, env=environment, capture_output=True, text=True)
+        done = subprocess.run(
+            [sys.executable, "-m", "asv", *arguments], cwd=ROOT, env=environment, capture_output=True, text=True
+        )
         assert done.returncode == 0, done.stdout + done.stderr
     assert "Ours.time_call" in done.stdout
     assert "failed" not in done.stdout

@@ -1,0 +1,91 @@
+"""Sorting an `edge_index` once for all the layers that use it."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from gist_kernels.adjacency.arcs import HUB_DEGREE, Arcs
+from gist_triton.limits import MAX_EDGES, MAX_NODES
+from gist_triton.ops.backend import kernels, uses_triton
+from gist_triton.ops.registration import define
+
+# For each live edge_index: a copy of what it held, and its sorts. A version counter would miss
+# writes through NumPy or `.data`, so the contents are compared instead.
+_SORTED = WeakIdKeyDictionary()
+
+
+def _check_range(edge_index: Tensor, sources: int, targets: int) -> None:
+    if edge_index.shape[1] == 0:
+        return
+    for side, (row, nodes) in enumerate(zip(edge_index, (sources, targets), strict=True)):
+        lowest, highest = torch.stack(row.aminmax()).tolist()
+        if lowest < 0 or highest >= nodes:
+            raise IndexError(f"edge_index[{side}] runs from {lowest} to {highest}, out of range for {nodes} nodes")
+
+
+def _sort_while_capturing(edge_index: Tensor, sources: int, targets: int, self_loops: bool) -> Arcs:
+    """A CUDA graph is replayed on new edges, so it must hold the sort, and cannot wait for a check."""
+    safe = torch.stack([edge_index[0].clamp(0, sources - 1), edge_index[1].clamp(0, targets - 1)])
+    torch._assert_async((safe == edge_index).all(), "edge_index is out of range")
+    return kernels("adjacency", edge_index.device).sort_arcs(safe, sources, targets, self_loops)
+
+
+def _same(first: Tensor, second: Tensor) -> bool:
+    if first.is_cpu and second.is_cpu:  # NumPy's comparison is vectorised, and torch's is not
+        return np.array_equal(first.numpy(), second.numpy())
+    return first.device == second.device and torch.equal(first, second)
+
+
+def _sort(edge_index: Tensor, sources: int, targets: int, self_loops: bool) -> Arcs:
+    if edge_index.is_cuda and torch.cuda.is_current_stream_capturing():
+        return _sort_while_capturing(edge_index, sources, targets, self_loops)
+    # Tensors made in inference mode could not be saved by a later training step.
+    with torch.inference_mode(False):
+        entry = _SORTED.get(edge_index)
+        if entry is None or not _same(entry[0], edge_index):
+            entry = _SORTED[edge_index] = edge_index.clone(memory_format=torch.contiguous_format), {}
+        (ends, sorts), key = entry, (sources, targets, self_loops, uses_triton(edge_index.device))
+        if key not in sorts:
+            _check_range(ends, sources, targets)
+            sorts[key] = kernels("adjacency", ends.device).sort_arcs(ends.long(), sources, targets, self_loops)
+        return sorts[key]
+
+
+def _copy_of_sort(edge_index: Tensor, sources: int, targets: int, self_loops: bool) -> tuple[Tensor, ...]:
+    """Compiled code reuses the memory of an op's outputs."""
+    return tuple(tensor.clone() for tensor in _sort(edge_index, sources, targets, self_loops))
+
+
+def _fake_sort(edge_index: Tensor, sources: int, targets: int, self_loops: bool) -> tuple[Tensor, ...]:
+    arcs = edge_index.shape[1] + (torch.sym_min(sources, targets) if self_loops else 0)
+
+    def one_direction(rows: int) -> tuple[Tensor, Tensor, Tensor]:
+        hubs = torch.sym_min(rows, arcs // HUB_DEGREE) if uses_triton(edge_index.device) else 0
+        return tensor(rows + 1, torch.int64), tensor(arcs, torch.int32), tensor(hubs, torch.int64)
+
+    def tensor(size: int, dtype: torch.dtype) -> Tensor:
+        return edge_index.new_empty(size, dtype=dtype)
+
+    return *one_direction(targets), *one_direction(sources), tensor(arcs, torch.int32), tensor(arcs, torch.int32)
+
+
+define(
+    "sort_arcs",
+    "(Tensor edge_index, SymInt sources, SymInt targets, bool self_loops)"
+    f" -> ({', '.join(['Tensor'] * len(Arcs._fields))})",
+    _copy_of_sort,
+    _fake_sort,
+    torch.Tag.cudagraph_unsafe,
+)
+
+
+def sorted_arcs(edge_index: Tensor, sources: int, targets: int, self_loops: bool) -> Arcs:
+    """The neighbour lists of `edge_index` [2, E]. `self_loops` replaces its loops by one for each node."""
+    if edge_index.dim() != 2 or edge_index.shape[0] != 2 or edge_index.dtype not in (torch.int32, torch.int64):
+        raise ValueError(f"edge_index must be [2, E] int64 or int32, not {list(edge_index.shape)} {edge_index.dtype}")
+    if edge_index.shape[1] > MAX_EDGES or max(sources, targets) > MAX_NODES - MAX_EDGES:
+        raise ValueError(f"the fused layers take up to {MAX_EDGES:,} edges and {MAX_NODES - MAX_EDGES:,} nodes")
+    if torch.compiler.is_compiling():
+        return Arcs(*torch.ops.gist_triton.sort_arcs(edge_index, sources, targets, self_loops))
+    return _sort(edge_index, sources, targets, self_loops)
