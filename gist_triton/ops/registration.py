@@ -31,7 +31,7 @@ def define_attention(
     forward: Callable[..., None],
     allocate_gradients: Callable[..., Outputs],
     backward: Callable[..., None],
-) -> Any:
+) -> None:
     """An op that returns `results` tensors and then its softmax's log-totals, which have no gradient.
 
     `parameters` are schema entries, tensors first; the first `differentiable` get gradients.
@@ -64,25 +64,30 @@ def define_attention(
     op = define(name, schema(parameters, results + 1), run_forward, allocate)
     backward_op = define(f"{name}_backward", schema(saved + parameters, differentiable), run_backward, fake_backward)
 
-    def remember(ctx: Any, inputs: tuple[Any, ...], output: Outputs) -> None:
-        ctx.save_for_backward(*output, *inputs[:tensors])
-        ctx.scalars = inputs[tensors:]
-        ctx.mark_non_differentiable(output[-1])
-        ctx.set_materialize_grads(False)
+    # Written out, because `register_autograd` spends about 100 microseconds a call on this many arguments.
+    class Differentiable(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, *inputs: Any) -> Outputs:
+            with torch._C._AutoDispatchBelowAutograd():
+                outputs = op(*inputs)
+            ctx.save_for_backward(*outputs, *inputs[:tensors])
+            ctx.scalars = inputs[tensors:]
+            ctx.mark_non_differentiable(outputs[-1])
+            ctx.set_materialize_grads(False)
+            return outputs
 
-    def differentiate(ctx: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
-        kept = ctx.saved_tensors
-        grads = [torch.zeros_like(kept[at]) if grad is None else grad for at, grad in enumerate(incoming[:results])]
-        gradients = backward_op(*grads, *kept, *ctx.scalars)
-        inputs = kept[results + 1 :]
-        found = [
-            None if given is None else grad.to(given.dtype) for grad, given in zip(gradients, inputs, strict=False)
-        ]
-        return *found, *[None] * (len(parameters) - differentiable)
+        @staticmethod
+        def backward(ctx: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
+            if torch.is_grad_enabled():
+                raise RuntimeError(
+                    "the fused attention ops have no second derivative, so create_graph=True cannot work"
+                )
+            kept = ctx.saved_tensors
+            grads = [torch.zeros_like(kept[at]) if grad is None else grad for at, grad in enumerate(incoming[:results])]
+            gradients = zip(backward_op(*grads, *kept, *ctx.scalars), ctx.needs_input_grad, strict=False)
+            # Autograd casts each gradient to its input's dtype.
+            return *(grad if needed else None for grad, needed in gradients), *[None] * (
+                len(parameters) - differentiable
+            )
 
-    def refuse(ctx: Any, *incoming: Tensor | None) -> None:
-        raise RuntimeError(f"{name} has no second derivative")
-
-    torch.library.register_autograd(op, differentiate, setup_context=remember, lib=_LIBRARY)
-    torch.library.register_autograd(backward_op, refuse, lib=_LIBRARY)
-    return op
+    _LIBRARY.impl(name, Differentiable.apply, "Autograd")

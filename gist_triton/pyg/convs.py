@@ -55,10 +55,11 @@ def _edge_terms(layer: Any, edge_index: Tensor, edge_attr: Tensor, arcs: Arcs) -
     return layer.lin_edge(features).view(-1, layer.heads, layer.out_channels)
 
 
-def _head_products(x: Tensor, att: Tensor) -> Tensor:
-    """[N, H, 1]: each head of x [N, H, C] times its row of att [1, H, C], with no temporary of x's size."""
-    blocks = att[0, :, :, None] * torch.eye(att.shape[1], dtype=att.dtype, device=att.device)[:, None]
-    return (x.flatten(1) @ blocks.flatten(0, 1))[:, :, None]
+def _head_products(x: Tensor, *atts: Tensor) -> tuple[Tensor, ...]:
+    """For each att [1, H, C], its product [N, H, 1] with the heads of x [N, H, C], in one pass over x."""
+    heads, stacked = x.shape[1], torch.cat(atts).permute(1, 2, 0)
+    blocks = stacked[..., None] * torch.eye(heads, dtype=stacked.dtype, device=x.device)[:, None, None]
+    return (x.flatten(1) @ blocks.flatten(2).flatten(0, 1))[:, :, None].split(heads, 1)
 
 
 class FusedGATv2Conv(GATv2Conv):
@@ -108,14 +109,16 @@ class FusedGATConv(GATConv):
         residual = None if self.res is None or target is None else self.res(target)
         source_map, target_map = (self.lin_src, self.lin_dst) if self.lin is None else (self.lin, self.lin)
         v = source_map(source).view(-1, self.heads, self.out_channels)
-        k = _head_products(v, self.att_src)
-        if target is None:
-            q = k.new_zeros((targets, self.heads, 1))
+        if target is source and self.lin is not None:
+            k, q = _head_products(v, self.att_src, self.att_dst)
         else:
-            shared = target is source and self.lin is not None
-            q = _head_products(v if shared else target_map(target).view(-1, *v.shape[1:]), self.att_dst)
+            (k,) = _head_products(v, self.att_src)
+            if target is None:
+                q = k.new_zeros((targets, self.heads, 1))
+            else:
+                (q,) = _head_products(target_map(target).view(-1, *v.shape[1:]), self.att_dst)
         arcs, terms = _arcs(self, edge_index, v, targets), None
         if edge_attr is not None and self.lin_edge is not None:
-            terms = _head_products(_edge_terms(self, edge_index, edge_attr, arcs), self.att_edge)
+            (terms,) = _head_products(_edge_terms(self, edge_index, edge_attr, arcs), self.att_edge)
         # GAT is GATv2 with scores one wide and att = 1.
         return attend_and_combine(self, q, k, v, self.att_src.new_ones((self.heads, 1)), terms, None, arcs, residual)

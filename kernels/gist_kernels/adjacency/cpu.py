@@ -24,12 +24,14 @@ def first_stray(ends: Array, batch: Array) -> int:
 
 @kernel()
 def _fill(ends: Array, arc_ptr: Array, arcs: Array, neighbour: Array, edge: Array) -> int:
-    nodes = len(arc_ptr) - 1
-    cursor = np.zeros(nodes + 1, np.int32)
+    # Unsigned indices spare Numba's check for negative ones, which is most of the work here.
+    nodes, ends = len(arc_ptr) - 1, ends.view(np.uint64)
+    cursor = np.zeros(nodes + 1, np.uint32)
+    degrees = cursor[1:]
     for column in range(ends.shape[1]):
-        if ends[0, column] != ends[1, column]:
-            cursor[ends[0, column] + 1] += 1
-            cursor[ends[1, column] + 1] += 1
+        u, v = ends[0, column], ends[1, column]
+        degrees[u] += u != v
+        degrees[v] += u != v
     for node in range(nodes):
         cursor[node + 1] += cursor[node]
     # Listed directions go first, so that dropping repeats keeps them in preference to reversals.
@@ -37,18 +39,20 @@ def _fill(ends: Array, arc_ptr: Array, arcs: Array, neighbour: Array, edge: Arra
         for column in range(ends.shape[1]):
             source, target = ends[side, column], ends[1 - side, column]
             if source != target:
-                arcs[cursor[target]] = source << 32 | column
+                arcs[cursor[target]] = source << np.uint64(32) | np.uint64(column)
                 cursor[target] += 1
     last_seen_by = np.full(nodes, -1, np.int32)
-    start = kept = arc_ptr[0] = 0
+    arc = kept = np.uint64(0)
+    arc_ptr[0] = 0
     for node in range(nodes):
-        for arc in range(start, cursor[node]):
-            source = arcs[arc] >> 32
-            neighbour[kept], edge[kept] = source, arcs[arc] & 0xFFFFFFFF
-            kept += last_seen_by[source] != node
+        while arc < cursor[node]:
+            source = arcs[arc] >> np.uint64(32)
+            neighbour[kept], edge[kept] = source, np.uint32(arcs[arc])
+            kept += np.uint64(last_seen_by[source] != node)
             last_seen_by[source] = node
-        start, arc_ptr[node + 1] = cursor[node], kept
-    return kept
+            arc += np.uint64(1)
+        arc_ptr[node + 1] = kept
+    return int(kept)
 
 
 def pack(ends: Array, node_ptr: Array, batch: Array) -> Packed:
@@ -56,7 +60,7 @@ def pack(ends: Array, node_ptr: Array, batch: Array) -> Packed:
     listed = 2 * ends.shape[1]
     arc_ptr = np.empty(len(batch) + 1, np.int64)
     neighbour, edge = np.empty(listed, np.int32), np.empty(listed, np.int32)
-    kept = _fill(ends, arc_ptr, np.empty(listed, np.int64), neighbour, edge)
+    kept = _fill(ends, arc_ptr, np.empty(listed, np.uint64), neighbour, edge)
     pair_ptr = offsets((node_ptr[1:] - node_ptr[:-1]) ** 2)
     return Packed(*map(torch.from_numpy, (node_ptr, pair_ptr, batch, arc_ptr, neighbour[:kept], edge[:kept])))
 

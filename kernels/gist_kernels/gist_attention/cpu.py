@@ -212,7 +212,7 @@ def backward(
         parts = max(1, min(workers, int(pair_ptr[-1]) // (len(d_e) or 1), 1 + _TABLE_COPY_BYTES // (d_e.nbytes or 1)))
         d_e.zero_()
     group = _group(problem, max(_CACHE_LINE_LANES, min(_LANES, d_q[0].numel() * parts // workers)))
-    cuts = np.interp(np.linspace(0, pair_ptr[-1], parts + 1), pair_ptr, node_ptr).round().astype(np.int64)
+    cuts = np.interp(np.arange(parts + 1) / parts * pair_ptr[-1], pair_ptr, node_ptr).round().astype(np.int64)
     longest = int(np.diff(node_ptr).max())
     sums = [empty((nodes + (parts - 1) * longest, *like.shape[1:]), summed).zero_() for like in (d_k, d_v)]
     copies = empty(((parts - 1) * indexed, *d_e.shape), summed).zero_()

@@ -24,7 +24,9 @@ def memory(tensor: Tensor) -> Array:
     if not tensor.is_contiguous():
         span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
         tensor = tensor.as_strided((span,), (1,))
-    return tensor.detach().view(_STORAGE.get(tensor.dtype, tensor.dtype)).numpy().reshape(-1)
+    if tensor.dtype in _STORAGE:
+        tensor = tensor.view(_STORAGE[tensor.dtype])
+    return tensor.numpy(force=True).ravel()
 
 
 def dropout_arguments(seed: Tensor | None, dropout_p: float) -> tuple[int, int, int, float]:
@@ -32,7 +34,7 @@ def dropout_arguments(seed: Tensor | None, dropout_p: float) -> tuple[int, int, 
     return first, second, *threshold_and_gain(dropout_p)
 
 
-def heads_per_vector(heads: int, width: int, lanes: int = 128) -> int:
+def heads_per_vector(heads: int, width: int, lanes: int) -> int:
     """The most heads that fit in `lanes` and divide `heads`, so that narrow heads fill the registers."""
     most = max(1, lanes // next_power_of_two(width))
     return max(count for count in range(1, min(heads, most) + 1) if heads % count == 0)

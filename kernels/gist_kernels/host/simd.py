@@ -78,6 +78,13 @@ def counting(array: Buffer, start: Any, step: Any, count: int) -> Lanes:
     return array.zero.constant(list(range(count)), types.uint32) * step + start
 
 
+def joined(parts: list[Lanes]) -> Lanes:
+    """A power-of-two number of equally long vectors, end to end."""
+    while len(parts) > 1:
+        parts = [low.pick(range(2 * low.count), high) for low, high in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
 @macro
 def first_lanes(values: Lanes, count: int) -> Lanes:
     return values.pick(range(count))

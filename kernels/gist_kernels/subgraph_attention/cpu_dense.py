@@ -277,7 +277,7 @@ def _run(problem: Problem, stage: int, log_totals: Tensor, *arguments: object) -
     lengths = np.diff(item_ptr)
     units = np.diff(row_ptr) // np.maximum(lengths, 1) * shape[0]
     unit_ptr, cost_ptr = offsets(units), offsets(units * (lengths + 16.0) ** 2)
-    cuts = np.interp(np.linspace(0, cost_ptr[-1], _TASKS + 1), cost_ptr, unit_ptr).round().astype(np.int64)
+    cuts = np.interp(np.arange(_TASKS + 1) / _TASKS * cost_ptr[-1], cost_ptr, unit_ptr).round().astype(np.int64)
     threads.run(
         _kernels(q.dtype, problem.att is not None, problem.seed is not None)[stage],
         _TASKS,

@@ -11,7 +11,7 @@ import numba
 from gist_kernels.host.attention import read_first, write_first
 from gist_kernels.host.buffers import Array
 from gist_kernels.host.lanes import Buffer, Lanes, macro
-from gist_kernels.host.simd import load, store
+from gist_kernels.host.simd import joined, load, store
 
 LANES, DIMS = 16, 8
 VECTORS = 8
@@ -31,10 +31,7 @@ def transposed(values: Lanes, rows: int) -> Lanes:
 @macro
 def broadcasts(array: Buffer, offset: Any, step: int) -> Lanes:
     """A tile whose vectors hold the values at offset, offset + step, ..."""
-    parts = [load(array, offset + vector * step, 1).pick([0] * LANES) for vector in range(VECTORS)]
-    while len(parts) > 1:
-        parts = [low.pick(range(2 * low.count), high) for low, high in zip(parts[::2], parts[1::2], strict=True)]
-    return parts[0]
+    return joined([load(array, offset + vector * step, 1).pick([0] * LANES) for vector in range(VECTORS)])
 
 
 @numba.njit(forceinline=True)
