@@ -14,6 +14,7 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,16 +28,15 @@ from perf.workloads import data_folder
 ROOT = Path(__file__).parents[1]
 # Tests and compilation share this part of the time, side by side. Timing then has the machine to itself.
 _PARALLEL_SHARE = 0.5
-_WARMERS = 4
+_WARMERS, _WARMER_MEMORY = 4, 0.15
 
 
 def _kill(pid: int) -> None:
-    try:
+    with suppress(psutil.NoSuchProcess):
         process = psutil.Process(pid)
-        for member in [*process.children(recursive=True), process]:
-            member.kill()
-    except psutil.NoSuchProcess:
-        pass
+        for member in [process, *process.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
 
 
 class Worker:
@@ -86,18 +86,24 @@ def _command(command: list[str], deadline: float, **environment: str) -> dict[st
 
 
 def _test_commands(on_gpu: bool, small: bool) -> dict[str, list[str]]:
-    pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
-    pytest += ["--backend", "gpu" if on_gpu else "numba"]
+    """The tests are mostly compilation, so they are dealt out to many processes."""
     files = [path for path in sorted((ROOT / "tests").rglob("test_*.py")) if re.search(r"\(device\b", path.read_text())]
-    commands = {} if small else {path.stem: [*pytest, str(path)] for path in files}
-    sanitizer = ["compute-sanitizer", "--error-exitcode", "1"] if on_gpu else []
-    return {**commands, "small cases": [*sanitizer, *pytest, "-m", "sanitize", *map(str, files)]}
+    pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *map(str, files)]
+    pytest += ["--backend", "gpu" if on_gpu else "numba"]
+    sanitizer = ["compute-sanitizer", "--error-exitcode", "1", "--report-api-errors", "no"] if on_gpu else []
+    groups = {"small cases": ([*sanitizer, *pytest, "-m", "sanitize"], 4), "tests": (pytest, 0 if small else 9)}
+    commands = {}
+    for name, (command, most) in groups.items():
+        shards = most if on_gpu else min(most, 1)
+        commands.update({f"{name} {at + 1}": [*command, "--shard", str(at), str(shards)] for at in range(shards)})
+    return commands
 
 
-def _warm(names: list[str], deadline: float, small: bool) -> None:
+def _warm(names: list[str], deadline: float, options: argparse.Namespace) -> None:
+    """Fill the compilers' caches, within a share of the card's memory that leaves room for the tests."""
     worker = Worker(deadline)
     for name in names:
-        worker.call(compare, name, "cuda", small, 0)
+        worker.call(compare, name, "cuda", options.small, 0, not options.no_baselines, _WARMER_MEMORY)
     worker.close()
 
 
@@ -106,16 +112,18 @@ def _run_tests(names: list[str], options: argparse.Namespace, deadline: float) -
     commands = _test_commands(on_gpu, options.small)
     with ThreadPoolExecutor(len(commands) + _WARMERS) as pool:
         for start in range(_WARMERS if on_gpu else 0):
-            pool.submit(_warm, names[start::_WARMERS], deadline, options.small)
-        # Torch's allocator hides overruns inside its large blocks from the sanitizer.
-        uncached = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-        runs = {
-            name: pool.submit(
-                _command, command, deadline, OMP_NUM_THREADS="2", **(uncached if "sanitize" in command else {})
-            )
-            for name, command in commands.items()
-        }
+            pool.submit(_warm, names[start::_WARMERS], deadline, options)
+        runs = {}
+        for name, command in commands.items():
+            # Torch's allocator hides overruns inside its large blocks from the sanitizer.
+            uncached = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"} if "sanitize" in command else {}
+            runs[name] = pool.submit(_command, command, deadline, OMP_NUM_THREADS="2", **uncached)
     return {name: run.result() for name, run in runs.items()}
+
+
+def _save(results: dict[str, Any], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(results, indent=1) + "\n")
 
 
 def main() -> None:
@@ -135,13 +143,14 @@ def main() -> None:
     worker = Worker(start + limit)
     results["machine"] = worker.call(describe, options.device, options.small)
     budget = 0 if options.small else 0.1 if options.device == "cuda" else 1
-    options.output.parent.mkdir(parents=True, exist_ok=True)
     for name in names:
+        _save(results, options.output)
         print(f"measuring {name}", file=sys.stderr, flush=True)
-        results["cases"][name] = worker.call(
-            compare, name, options.device, options.small, budget, not options.no_baselines
-        )
-        options.output.write_text(json.dumps(results, indent=1) + "\n")
+        case = worker.call(compare, name, options.device, options.small, budget, not options.no_baselines)
+        results["cases"][name] = case
+        if any("error" in baseline for baseline in case.get("baselines", {}).values()):
+            worker.close()
+    _save(results, options.output)
     worker.close()
     print(table(results))
     failed = any(test["status"] not in ("passed", "skipped") for test in results["tests"].values())

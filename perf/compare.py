@@ -16,26 +16,32 @@ def _figures(call: Call, device: torch.device, budget: float) -> dict[str, float
     return {"ms": 1e3 * measure.seconds(call, device, budget), "peak_mb": measure.peak_bytes(call, device) / 1e6}
 
 
-def compare(name: str, device_name: str, small: bool, budget: float, baselines: bool = True) -> dict[str, Any]:
+def compare(
+    name: str, device_name: str, small: bool, budget: float, baselines: bool = True, memory_share: float = 1.0
+) -> dict[str, Any]:
     """A baseline that fails, for want of memory say, is recorded and the rest go on."""
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
     torch.compiler.reset()
     device = torch.device(device_name)
+    if device.type == "cuda":
+        torch.cuda.set_per_process_memory_fraction(memory_share)
     contest = CASES[name](device, small)
     result: dict[str, Any] = {**_figures(contest.ours, device, budget), "baselines": {}}
     returned = contest.ours()
     result["result_mb"] = sum(x.nbytes for x in (returned if isinstance(returned, tuple) else [returned])) / 1e6
     del returned
+    if contest.prepared is not None:
+        result["prepared_ms"] = 1e3 * measure.seconds(contest.prepared, device, budget)
     if contest.least_bytes:
-        result["gb_per_s"] = contest.least_bytes / result["ms"] / 1e6
+        result["gb_per_s"] = contest.least_bytes / result.get("prepared_ms", result["ms"]) / 1e6
     for label, build in contest.baselines.items() if baselines else ():
         try:
+            gc.collect()
+            torch.cuda.empty_cache()
             result["baselines"][label] = _figures(build(), device, budget)
         except Exception as error:
             result["baselines"][label] = {"error": repr(error)[:300]}
-        gc.collect()
-        torch.cuda.empty_cache()
     return result
 
 

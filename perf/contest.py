@@ -17,6 +17,7 @@ class Contest:
     ours: Call
     baselines: dict[str, Callable[[], Call]] = field(default_factory=dict)
     least_bytes: int = 0  # each input read once and each output written once
+    prepared: Call | None = None  # ours again, given the `Graphs` that `ours` builds on the host
 
 
 # Takes the device, and whether to shrink the work to a size that only shows that the code runs.

@@ -18,7 +18,10 @@ def _baseline(label: str, theirs: dict[str, Any], ours: dict[str, Any]) -> str:
 
 def table(results: dict[str, Any]) -> str:
     lines = [f"{results['machine']}, {results['data']} data", ""]
-    lines += ["| Case | ms | Peak MB | Share of copy bandwidth | Speed-up over (their peak) |", "|---|--:|--:|--:|---|"]
+    lines += [
+        "| Case | ms (given `Graphs`) | Peak MB | Share of copy bandwidth | Speed-up over (their peak) |",
+        "|---|--:|--:|--:|---|",
+    ]
     copy = results["machine"].get("copy_gb_per_s")
     for name, case in results["cases"].items():
         if "error" in case:
@@ -26,7 +29,8 @@ def table(results: dict[str, Any]) -> str:
             continue
         share = f"{case['gb_per_s'] / copy:.0%}" if copy and "gb_per_s" in case else ""
         others = ", ".join(_baseline(label, theirs, case) for label, theirs in case["baselines"].items())
-        lines.append(f"| {name} | {_number(case['ms'])} | {_number(case['peak_mb'])} | {share} | {others} |")
+        prepared = f" ({_number(case['prepared_ms'])})" if "prepared_ms" in case else ""
+        lines.append(f"| {name} | {_number(case['ms'])}{prepared} | {_number(case['peak_mb'])} | {share} | {others} |")
     lines += ["", *(f"{name}: {test['status']}" for name, test in results["tests"].items())]
     return "\n".join(lines).rstrip()
 

@@ -15,6 +15,7 @@ BACKENDS = ["numba", *(["interpreter" if INTERPRETED else "gpu"] if HAS_TRITON e
 
 def pytest_addoption(parser):
     parser.addoption("--backend", choices=["numba", "interpreter", "gpu"], help="run only this back end's tests")
+    parser.addoption("--shard", nargs=2, type=int, default=(0, 1), metavar=("I", "N"), help="run every Nth test")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -22,6 +23,8 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [
             item for item in items if hasattr(item, "callspec") and item.callspec.params.get("device") == backend
         ]
+    first, step = config.getoption("shard")
+    items[:] = items[first::step]
 
 
 def pytest_configure(config):

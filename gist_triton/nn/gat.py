@@ -19,11 +19,17 @@ def arc_features(edge_attr: Tensor, edges: int, arcs: Arcs, fill_value: float | 
         raise ValueError(f"edge_attr must have shape [E={edges}] or [E, F], not {list(edge_attr.shape)}")
     edge_attr = edge_attr[:, None] if edge_attr.dim() == 1 else edge_attr
     targets, width = arcs.ptr.shape[0] - 1, edge_attr.shape[1]
-    # Arcs past the last offset belong to no row, and land in a spare one.
-    target = torch.bucketize(torch.arange(arcs.origin.shape[0], device=edge_attr.device), arcs.ptr[1:], right=True)
     listed = torch.nn.functional.pad(edge_attr, (0, 0, 0, 1)).index_select(0, arcs.origin.clamp(max=edges))
     is_loop = (arcs.origin >= edges)[:, None]
-    if isinstance(fill_value, str):
+    if not isinstance(fill_value, (str, Tensor)):
+        return listed.masked_fill(is_loop, 1.0 if fill_value is None else fill_value)
+    # Arcs past the last offset belong to no row, and land in a spare one.
+    target = torch.bucketize(torch.arange(arcs.origin.shape[0], device=edge_attr.device), arcs.ptr[1:], right=True)
+    if isinstance(fill_value, Tensor):
+        fill = fill_value.to(listed)
+        if fill.dim() == 2 and fill.shape[0] > 1:  # a row for each node
+            fill = fill.index_select(0, target.clamp(max=fill.shape[0] - 1))
+    else:
         if fill_value not in _REDUCTIONS:
             raise ValueError(
                 f"fill_value must be a number, a tensor or one of {', '.join(_REDUCTIONS)}; not {fill_value!r}"
@@ -34,10 +40,6 @@ def arc_features(edge_attr: Tensor, edges: int, arcs: Arcs, fill_value: float | 
         reduced = start.scatter_reduce(0, into, listed, _REDUCTIONS[fill_value], include_self=False)
         alone = torch.nn.functional.pad(arcs.ptr.diff() <= 1, (0, 1), value=True)[:, None]
         fill = reduced.masked_fill(alone, float(fill_value == "mul")).index_select(0, target)
-    else:
-        fill = torch.as_tensor(1.0 if fill_value is None else fill_value).to(listed)
-        if fill.dim() == 2 and fill.shape[0] > 1:  # a row for each node
-            fill = fill.index_select(0, target.clamp(max=fill.shape[0] - 1))
     return torch.where(is_loop, fill, listed)
 
 

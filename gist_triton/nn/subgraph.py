@@ -40,7 +40,10 @@ class SubgraphAttention(nn.Module):
         if edge_dim is not None and pattern.startswith("G"):
             raise ValueError(f'edge_dim is for the local masks "Ls" and "Lv", not for {pattern!r}')
         self.pattern, self.heads, self.concat = pattern, heads, concat
-        self.negative_slope, self.dropout, self.fill_value = negative_slope, dropout, fill_value
+        self.negative_slope, self.dropout = negative_slope, dropout
+        if isinstance(fill_value, Tensor):
+            self.register_buffer("fill_value", fill_value, persistent=False)  # so that it follows .to(device)
+        self.fill_value = fill_value
         width = heads * whole_number("out_channels", out_channels, 1, MAX_HEAD_WIDTH)
         outputs = width if concat else out_channels
         self.lin_l = nn.Linear(in_channels, width, bias)
@@ -49,7 +52,7 @@ class SubgraphAttention(nn.Module):
         self.res = nn.Linear(in_channels, outputs, bias=False) if residual else None
         self.att = nn.Parameter(torch.empty(1, heads, out_channels))
         self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
-        for weight in (self.att[0], *(linear.weight for linear in self.children())):
+        for weight in (self.att[0], *(linear.weight for linear in self.children() if isinstance(linear, nn.Linear))):
             nn.init.xavier_uniform_(weight)
 
     @classmethod

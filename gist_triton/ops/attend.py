@@ -24,10 +24,10 @@ _PARAMETERS = [
 
 def _problem(inputs: tuple[Any, ...]) -> Problem:
     q, k, v, att, terms, seed, row_ptr, item_ptr, owner, *arcs, across, factor, dropout_p = inputs
-    q, k, v, terms = (None if tensor is None else dense_rows(tensor) for tensor in (q, k, v, terms))
+    v, terms = (None if tensor is None else dense_rows(tensor) for tensor in (v, terms))
     return Problem(
-        q,
-        k,
+        dense_rows(q),
+        dense_rows(k),
         v,
         None if att is None else att.contiguous(),
         terms,

@@ -18,8 +18,8 @@ _SORTED = WeakIdKeyDictionary()
 def _check_range(edge_index: Tensor, sources: int, targets: int) -> None:
     if edge_index.shape[1] == 0:
         return
-    for side, (row, nodes) in enumerate(zip(edge_index, (sources, targets), strict=True)):
-        lowest, highest = torch.stack(row.aminmax()).tolist()
+    ranges = torch.stack([bound for row in edge_index for bound in row.aminmax()]).view(2, 2).tolist()
+    for side, ((lowest, highest), nodes) in enumerate(zip(ranges, (sources, targets), strict=True)):
         if lowest < 0 or highest >= nodes:
             raise IndexError(f"edge_index[{side}] runs from {lowest} to {highest}, out of range for {nodes} nodes")
 

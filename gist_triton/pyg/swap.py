@@ -1,12 +1,14 @@
 """Swapping a model's GAT layers for fused ones."""
 
+from typing import Any
+
 from torch import nn
 from torch_geometric.nn import GATConv, GATv2Conv
 
 from gist_triton.nn.bias import Model
 from gist_triton.pyg.convs import FusedGATConv, FusedGATv2Conv, layer_obstacle
 
-_FUSED = {GATv2Conv: FusedGATv2Conv, GATConv: FusedGATConv}
+_FUSED: dict[Any, Any] = {GATv2Conv: FusedGATv2Conv, GATConv: FusedGATConv}
 
 
 def accelerate(model: Model) -> Model:
@@ -21,7 +23,7 @@ def accelerate(model: Model) -> Model:
     return model
 
 
-def _status(layer: nn.Module) -> str:
+def _status(layer: Any) -> str:
     if isinstance(layer, (FusedGATv2Conv, FusedGATConv)):
         return "fused" if layer.last_fallback is None else f"fused, but a call went to PyG: {layer.last_fallback}"
     if type(layer) not in _FUSED:

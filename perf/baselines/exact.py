@@ -1,5 +1,7 @@
 """Exact GIST features from dense torch products and SciPy's sparse ones."""
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse
 import torch
@@ -86,7 +88,7 @@ def sparse_rows(edge_index: Tensor, n: int, pairs: Tensor, k: int) -> Tensor:
     joined = _sparse_adjacency(edge_index, n)
     nodes, places = np.unique(pairs.numpy(), return_inverse=True)
     # One matrix holds every shell, as 1, 2, ...; a single product of rows then gives all k² cells.
-    hops = sum(
+    hops: Any = sum(
         shell.astype(np.int8) * np.int8(a + 1) for a, shell in enumerate(_sparse_shells(joined[nodes], joined, k))
     )
     hops.sort_indices()

@@ -1,6 +1,7 @@
 """GIST features with k = 3, in float32. All start from `edge_index`."""
 
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -13,9 +14,15 @@ K = 3
 _ROW_BYTES = 4 * K * (K + 2)
 
 
+def _contest(work: workloads.Workload, **options: Any) -> Contest:
+    return Contest(lambda: gt.gist(work.graphs(), K, **options), prepared=partial(gt.gist, work.graphs(), K, **options))
+
+
 def exact_all(name: str, device: torch.device, small: bool) -> Contest:
     work = workloads.load(name, device, small)
-    contest = Contest(lambda: gt.gist(work.graphs(), K), least_bytes=work.graphs().num_pairs * _ROW_BYTES)
+    contest = _contest(work)
+    contest.least_bytes = work.graphs().num_pairs * _ROW_BYTES
+    # Half precision is the fastest that torch can do on a GPU, though it rounds counts above 2,048.
     dtype = torch.float16 if device.type == "cuda" else torch.float32
     contest.baselines["dense torch"] = lambda: partial(exact.padded, work.edge_index, work.ptr, K, dtype)
     if len(work.ptr) > 2:
@@ -28,7 +35,7 @@ def exact_all(name: str, device: torch.device, small: bool) -> Contest:
 def exact_listed(device: torch.device, small: bool) -> Contest:
     work = workloads.load("enron", device, small)
     pairs = work.random_pairs(100 if small else 100_000)
-    contest = Contest(lambda: gt.gist(work.graphs(), K, pairs=pairs))
+    contest = _contest(work, pairs=pairs)
     if device.type == "cpu":
         contest.baselines["SciPy"] = lambda: partial(exact.sparse_rows, work.edge_index, work.num_nodes, pairs, K)
     else:
@@ -43,10 +50,9 @@ def sketched(name: str, listed: int, device: torch.device, small: bool) -> Conte
     def baseline(compiled: bool) -> Call:
         return sketch.algorithm_1(work, work.all_pairs() if pairs is None else pairs, K, compiled)
 
-    return Contest(
-        lambda: gt.gist(work.graphs(), K, pairs=pairs, method="sketch"),
-        {"eager torch": partial(baseline, False), "compiled torch": partial(baseline, True)},
-    )
+    contest = _contest(work, pairs=pairs, method="sketch")
+    contest.baselines = {"eager torch": partial(baseline, False), "compiled torch": partial(baseline, True)}
+    return contest
 
 
 CASES: dict[str, Case] = {

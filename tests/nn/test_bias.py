@@ -18,7 +18,7 @@ def test_bias_is_the_mlp_of_each_pair_and_masks_padding(device):
     assert bias.shape == (3, 2, 5, 5)
     torch.testing.assert_close(bias[2, :, :3, :3], layer.structure(features[25:].log1p()).T.view(2, 3, 3))
     torch.testing.assert_close(layer(graphs, features), bias)
-    x = torch.randn(3, 2, 5, 4, device=device)
+    x = torch.randn(3, 2, 5, 4, device=device, requires_grad=True)
     out = nn.functional.scaled_dot_product_attention(x, x, x, bias)
     alone = x[2:, :, :3]
     expected = nn.functional.scaled_dot_product_attention(alone, alone, alone, layer(pack(NETWORKS[2], device)))

@@ -16,17 +16,19 @@ pyg = pytest.importorskip("torch_geometric.nn")
 class Everything(nn.Module):
     def __init__(self):
         super().__init__()
-        self.first, self.second = gt.accelerate(nn.ModuleList([pyg.GATv2Conv(10, 5, 2), pyg.GATConv(10, 5, 2)]))
+        self.first, self.second = gt.accelerate(
+            nn.ModuleList([pyg.GATv2Conv(10, 5, 2), pyg.GATConv(10, 5, 2, edge_dim=2)])
+        )
         self.encoder, self.attention = gt.nn.GISTEncoder(10, edge_dim=2), gt.nn.GISTAttention(10, 2)
         self.bias = gt.nn.GISTBias(2)
         self.local, self.dense = (
-            gt.nn.SubgraphAttention(10, 5, "Lv", 2, edge_dim=2),
+            gt.nn.SubgraphAttention(10, 5, "Lv", 2, edge_dim=2, fill_value=0.5),
             gt.nn.SubgraphAttention(10, 5, "Gs", 2),
         )
         self.point = gt.nn.PointAggregation("vv")
 
     def forward(self, x, edge_index, edge_attr, graphs, bag, table, index, features):
-        x = self.second(self.first(x, edge_index), edge_index)
+        x = self.second(self.first(x, edge_index), edge_index, edge_attr)
         x = x + self.attention(x, self.encoder.embed(table), graphs, index)
         padded = graphs.to_dense(x)[0].unflatten(2, (2, 5)).transpose(1, 2)
         biased = nn.functional.scaled_dot_product_attention(padded, padded, padded, self.bias(graphs, features))

@@ -33,7 +33,7 @@ def test_the_gpu_check_runs_on_a_cpu(tmp_path):
     done = subprocess.run([*command, "--only", "^(exact|sketch)-zinc"], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     results = json.loads((tmp_path / "results.json").read_text())
-    assert results["tests"]["small cases"]["status"] == "passed"
+    assert results["tests"]["small cases 1"]["status"] == "passed"
     assert results["machine"]["copy_gb_per_s"] > 0
     assert results["cases"]["sketch-zinc128"]["baselines"]["compiled torch"]["ms"] > 0
     assert "| exact-zinc128 |" in done.stdout

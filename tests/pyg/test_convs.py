@@ -47,7 +47,7 @@ def outcome(layer, x, *arguments, run=None, **keywords):
 
 
 def features(rows, width, device):
-    return torch.randn(rows, width, device=device, requires_grad=True)
+    return torch.randn(rows, width).to(device).requires_grad_()
 
 
 def assert_same(conv, *arguments, **keywords):

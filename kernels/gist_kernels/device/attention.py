@@ -15,6 +15,7 @@ LOWEST = tl.constexpr(-3e38)
 # Backward keeps about ten tiles, so 8 values a thread is what the registers allow.
 _VALUES_PER_WARP = 256
 _MAX_ROW_LANES = 128
+_MAX_REGISTERS = 168
 
 
 def tiling(q: Tensor, v: Tensor, warps: int) -> tuple[int, dict[str, int]]:
@@ -24,7 +25,7 @@ def tiling(q: Tensor, v: Tensor, warps: int) -> tuple[int, dict[str, int]]:
     group = min(next_power_of_two(heads), max(1, _MAX_ROW_LANES // lanes))
     slots = warps * min(32, max(1, _VALUES_PER_WARP // (group * lanes)))
     constants = {"HEADS": heads, "WIDTH": width, "VALUE_WIDTH": value_width, "GROUP": group, "SLOTS": slots}
-    return ceil_div(heads, group), {**constants, "num_warps": warps}
+    return ceil_div(heads, group), {**constants, "num_warps": warps, "maxnreg": _MAX_REGISTERS}
 
 
 @triton.jit

@@ -1,5 +1,6 @@
 """Launching Triton kernels, and the names that their signatures use."""
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -11,15 +12,25 @@ Bundle = tl.tuple
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
-    """Launch on the device of the first argument, which need not be the current one."""
+    """Launch on the device of the first argument, which need not be the current one.
+
+    Without `maxnreg`, NVIDIA's assembler sometimes spills to reach a round number of registers.
+    """
     if 0 in grid:
         return
     with torch.cuda.device(arguments[0].device.index if arguments[0].is_cuda else -1):
+        if "maxnreg" in constants and _nvidia_architecture() is None:
+            del constants["maxnreg"]
         kernel[grid](*arguments, **constants, enable_fp_fusion=True)
 
 
-def has_int8_dot() -> bool:
+@cache
+def _nvidia_architecture() -> int | None:
     if triton.knobs.runtime.interpret:
-        return True
+        return None
     target = triton.runtime.driver.active.get_current_target()
-    return target.backend != "cuda" or target.arch >= 80
+    return target.arch if target.backend == "cuda" else None
+
+
+def has_int8_dot() -> bool:
+    return (_nvidia_architecture() or 80) >= 80

@@ -289,7 +289,7 @@ def _estimate(
         COLUMNS=padded,
         SIDE=_SIDE,
         WORDS=_WORDS,
-        num_warps=4 if padded <= 32 else 8,
+        **({"num_warps": 4} if padded <= 32 else {"num_warps": 8, "maxnreg": 255}),
     )
 
 

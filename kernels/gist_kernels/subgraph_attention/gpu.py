@@ -24,7 +24,7 @@ Launch = tuple[tuple[int, int, int], tuple[Any, ...], dict[str, Any]]
 def _launches(problem: Problem, by_key: bool) -> list[Launch]:
     """For each launch of one pass: its grid, the arguments that both kernels start with, and its constants."""
     q, k, v, att, terms, seed, axis, arcs, factor, dropout_p = problem
-    lists = (None,) * 3 if arcs is None else arcs[3:6] if by_key else arcs[:3]
+    lists: tuple[Any, ...] = (None,) * 3 if arcs is None else arcs[3:6] if by_key else arcs[:3]
     graphs = 0 if axis is None else len(axis.row_ptr) - 1
     arguments = (
         q,
