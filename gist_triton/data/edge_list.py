@@ -41,6 +41,8 @@ def _ends(path: Path, options: TableOptions) -> Iterator[tuple[int, str, str]]:
     named = None if options.header is False else _named_columns(first[1])
     (u, v), width = named or (0, 1), _width(first[1])
     for line, cells in rows if named or options.header else itertools.chain([first], rows):
+        if len(cells) == 1 < width:  # some tab-separated files have a few rows with spaces
+            cells = cells[0].split()
         if len(cells) != width and _width(cells) != width:
             raise ValueError(
                 f"{path}: line {line} has {len(cells)} columns, but line {first[0]} has {width}. "
@@ -65,10 +67,11 @@ def read_edge_list(path: Path, options: TableOptions) -> Source:
     if not names:
         raise ValueError(f"{path} has no edges")
     numeric = [bool(_INTEGER.fullmatch(name)) for name in names]
-    if options.header is None and len(names) > 2 and all(numeric[2:]) and not any(numeric[:2]):
+    top = int(edges[1]) + 1  # the first row's nodes
+    if options.header is None and len(names) > top and all(numeric[top:]) and not any(numeric[:top]):
         raise ValueError(
-            f"{path}, line {first_line}: {names[0]!r} and {names[1]!r} look like a header, as all other nodes are "
-            "numbers. Pass --header to skip that row, or --no-header if it is an edge."
+            f"{path}, line {first_line}: {names[:top]} looks like a header, as all other nodes are numbers. "
+            "Pass --header or --skip-lines to skip that row, or --no-header if it is an edge."
         )
     if all(numeric):
         order = sorted(range(len(names)), key=lambda node: (int(names[node]), names[node]))

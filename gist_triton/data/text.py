@@ -24,8 +24,19 @@ def extension(path: Path) -> str:
 
 def _blank_comments(file: TextIO, skip: int) -> Iterator[str]:
     """Ignored lines stay, as empty ones, so that line numbers hold."""
-    for number, line in enumerate(file):
-        yield "" if number < skip or line.lstrip().startswith(("#", "%")) else line
+    in_table = False
+    for number, line in enumerate(file, 1):
+        start = line.lstrip()[:2]
+        if number > skip and not start.startswith(("#", "%")):
+            in_table = in_table or bool(start)
+            yield line
+        elif in_table and start[1:].isalnum():
+            raise ValueError(
+                f"{file.name}, line {number}: {line.strip()!r} could be a comment or a row. "
+                f"Put a space after the {start[0]} for a comment, or the name in double quotes for a row."
+            )
+        else:
+            yield ""
 
 
 def _separator(path: Path, skip: int) -> str:

@@ -60,6 +60,8 @@ def attend_and_combine(
     out = attend(autocast(q), key, value, att, terms, axis, arcs, layer.negative_slope, layer.dropout * layer.training)
     # Under autocast PyG's layers also return the parameters' type.
     out = (out.flatten(1) if layer.concat else out.mean(1)).to(att.dtype)
+    if residual is None and layer.bias is None and out.requires_grad:
+        return out.clone()  # backward needs the op's output, and the caller may change ours in place
     for extra in (residual, layer.bias):
         out = out if extra is None else out + extra
     return out

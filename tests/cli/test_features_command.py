@@ -38,6 +38,7 @@ def features(tmp_path):
         ("a.txt", "10 2\n1 2\n10 30\n"),
         ("a.txt.gz", "# a comment\r\n\r\n1\t2\r\n2\t10\r\n10\t30\r\n30\t10\r\n"),
         ("a.csv", "\ufeffWeight, Source ,TARGET\n5,1,2\n,,\n6,2,10\n7,10,30"),
+        ("a.txt", "1\t2\n# 5 6\n2 10\n10\t30\n"),
         ("a.csv", "1;2;0,5\n2;10;1,5\n10;30;2\n"),
         ("a.edges", "  1   2 0,5\n2\t10 1,5\n10 30 2\n"),
         ("a.edgelist", "1 2 {'a': 1, 'b': 2}\n2 10 {}\n10 30 {'a': 1}\n"),
@@ -115,6 +116,8 @@ def test_ambiguous_files_name_the_option_that_settles_them(features, name, conte
     ("name", "content", "pairs", "message"),
     [
         ("a.txt", "", None, "no edges"),
+        ("a.txt", "a b\n#tag b\n", None, "comment or a row"),
+        ("a.csv", "source,target\n-,-\n1,2\n", None, "looks like a header"),
         ("a.txt", "0 1\n2\n", None, "line 2"),
         ("a.txt", b"caf\xe9 1\n", None, "UTF-8"),
         ("a.txt", "0 1\n", "0 5\n", "no node '5'"),
@@ -142,10 +145,12 @@ def test_earlier_results_survive(features, tmp_path):
 
 @needs_data
 @pytest.mark.parametrize(
-    ("name", "graphs", "nodes"), [("graphs/chesapeake.mtx", 1, 39), ("expressivity/csl.g6", 150, 6150)]
+    ("name", "graphs", "nodes"),
+    [("graphs/chesapeake.mtx", 1, 39), ("graphs/CA-GrQc.txt", 1, 5242), ("expressivity/csl.g6", 150, 6150)],
 )
 def test_public_files(features, name, graphs, nodes):
-    meta = features(name.split("/")[1], (DATA / name).read_bytes())[2]
+    pairs = "3466 937" if "GrQc" in name else None
+    meta = features(name.split("/")[1], (DATA / name).read_bytes(), pairs=pairs)[2]
     assert (len(meta["num_nodes"]), sum(meta["num_nodes"])) == (graphs, nodes)
 
 

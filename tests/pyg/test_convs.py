@@ -85,6 +85,16 @@ def test_other_edge_lists(device, kind):
     assert_same(kind(3, 5, 2).to(device), (x[:4].detach(), x), edges.flip(0))
 
 
+@both_layers
+def test_an_in_place_activation_may_follow(kind):
+    conv, x = kind(3, 5, 2, bias=False), features(6, 3, "cpu")
+    found, expected = (
+        outcome(layer, x, EDGES, run=lambda *inputs, layer=layer: layer(*inputs).relu_())
+        for layer in (gt.accelerate(copy.deepcopy(conv)), conv)
+    )
+    torch.testing.assert_close(found, expected)
+
+
 def test_gat_without_target_features(device):
     x = (features(6, 3, device), None)
     assert_same(GATConv(3, 5, 2).to(device), x, EDGES.to(device))
