@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from gist_triton import nn, reference
+from gist_triton import models, nn, reference
 from gist_triton.bag import Bag
 from gist_triton.graphs import Graphs
 from gist_triton.ops.features import gist, gist_blocks, gist_columns, intersection_columns, intersections
@@ -26,6 +26,7 @@ __all__ = [
     "intersection_columns",
     "intersections",
     "link_gist",
+    "models",
     "nn",
     "point_aggregate",
     "reference",

@@ -135,6 +135,13 @@ class Graphs:
         """[N], each node's graph."""
         return self.packed.batch.clone()
 
+    @property
+    def diagonal(self) -> Tensor:
+        """[N], the row of each node's pair with itself."""
+        node_ptr, pair_ptr, batch = self.packed[:3]
+        own = torch.arange(batch.shape[0], device=self.device) - node_ptr[batch]
+        return pair_ptr[batch] + own * (node_ptr.diff()[batch] + 1)
+
     def to(self, device: torch.device | str) -> Graphs:
         moved = copy.copy(self)
         moved.packed = self.host.to(torch.device(device))

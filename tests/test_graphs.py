@@ -22,6 +22,7 @@ def test_batch_and_ptr_describe_the_same_graphs():
     for graphs in (gt.Graphs(PATH, batch=[0, 0, 0, 2, 2]), gt.Graphs(PATH, ptr=[0, 3, 3, 5])):
         assert graphs.node_ptr.tolist() == [0, 3, 3, 5]
         assert graphs.pair_ptr.tolist() == [0, 9, 9, 13]
+        assert graphs.diagonal.tolist() == [0, 4, 8, 9, 12]
         assert graphs.batch.tolist() == [0, 0, 0, 2, 2]
         assert (graphs.num_graphs, graphs.num_nodes, graphs.num_pairs, graphs.max_nodes) == (3, 5, 13, 3)
 

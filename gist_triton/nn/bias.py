@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from gist_triton.graphs import Graphs
-from gist_triton.nn.gist import compressed, mlp
+from gist_triton.nn.embedding import mlp
+from gist_triton.nn.gist import compressed
 from gist_triton.ops.features import gist_columns
 from gist_triton.ops.gist_table import gist_table
 

@@ -7,13 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from gist_triton.graphs import Graphs
+from gist_triton.nn.embedding import FeatureEmbedding, mlp
 from gist_triton.ops.features import gist_columns
 from gist_triton.ops.gist_attention import gist_attention
 from gist_triton.ops.gist_table import gist_table
-
-
-def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
 
 
 def compressed(features: Tensor, like: Tensor) -> Tensor:
@@ -36,15 +33,10 @@ class GISTEncoder(nn.Module):
         self, dim: int, k: int = 3, *, edge_categories: int | Sequence[int] = (), edge_dim: int = 0, **options: Any
     ) -> None:
         super().__init__()
-        categories = [edge_categories] if isinstance(edge_categories, int) else list(edge_categories)
-        if categories and edge_dim:
-            raise ValueError("give edge_categories or edge_dim, not both")
-        self.k, self.options = k, options
-        self.gist_width, self.edge_width = len(gist_columns(k)), edge_dim or len(categories)
+        self.k, self.options, self.gist_width = k, options, len(gist_columns(k))
         self.structure = mlp(self.gist_width, dim, dim)
         self.relation = nn.Embedding(3, dim)  # no edge, the same node, an edge
-        self.categories = nn.ModuleList(nn.Embedding(count, dim) for count in categories)
-        self.continuous = mlp(edge_dim, dim, dim) if edge_dim else None
+        self.edge = FeatureEmbedding("edge", dim, edge_categories, edge_dim)
 
     def forward(self, graphs: Graphs, edge_attr: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """e [U, dim] and index [P]. `edge_attr` is [E] or [E, F], for the edges listed in `graphs`."""
@@ -53,27 +45,18 @@ class GISTEncoder(nn.Module):
 
     def table(self, graphs: Graphs, edge_attr: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The half of `forward` without parameters. U depends on the data, so it stays outside compiled graphs."""
+        self.edge.check(edge_attr)
         if edge_attr is None:
             edge_attr = torch.empty((graphs.num_listed_edges, 0), device=graphs.device)
-        columns = edge_attr.shape[1:].numel()
-        if columns != self.edge_width:
-            raise ValueError(
-                f"this encoder takes {self.edge_width} edge features, not {columns}; set edge_categories or edge_dim"
-            )
-        if self.categories and edge_attr.is_floating_point():
-            raise TypeError(f"categorical edge features must be integers, not {edge_attr.dtype}")
         dtype = torch.promote_types(self.relation.weight.dtype, torch.float32)
         return gist_table(graphs, self.k, edge_attr=edge_attr, dtype=dtype, **self.options)
 
     def embed(self, table: Tensor) -> Tensor:
         """[U, dim] from the rows that `table` gave."""
-        features, same, joined, edge = table.split([self.gist_width, 1, 1, self.edge_width], 1)
+        features, same, joined, edge = table.split([self.gist_width, 1, 1, self.edge.columns], 1)
         weight = self.relation.weight
         e = self.structure(compressed(features, weight)) + self.relation((same + 2 * joined).long().squeeze(1))
-        terms = [embedding(edge[:, at].long()) for at, embedding in enumerate(self.categories)]
-        if self.continuous is not None:
-            terms.append(self.continuous(edge.to(weight.dtype)))
-        return e.addcmul(joined.to(e.dtype), sum(terms[1:], terms[0])) if terms else e
+        return e.addcmul(joined.to(e.dtype), self.edge(edge)) if self.edge.columns else e
 
 
 class GISTAttention(nn.Module):

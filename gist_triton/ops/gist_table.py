@@ -36,11 +36,10 @@ def _edge_classes(graphs: Graphs, edge_attr: Tensor) -> tuple[Tensor, Tensor]:
 
 def _tags(graphs: Graphs, classes: Tensor) -> Tensor:
     """[P] int32: 0 for no edge, then _SAME_NODE, then the edge classes."""
-    node_ptr, pair_ptr, batch, arc_ptr, neighbour, edge = graphs.packed
-    nodes, first = torch.arange(len(batch), device=batch.device), node_ptr[batch]
-    origin = pair_ptr[batch] + (nodes - first) * node_ptr.diff()[batch] - first
-    tags = batch.new_zeros(graphs.num_pairs, dtype=torch.int32)
-    tags[origin + nodes] = _SAME_NODE
+    (*_, arc_ptr, neighbour, edge), diagonal = graphs.packed, graphs.diagonal
+    tags = diagonal.new_zeros(graphs.num_pairs, dtype=torch.int32)
+    tags[diagonal] = _SAME_NODE
+    origin = diagonal - torch.arange(len(diagonal), device=graphs.device)
     arcs = origin.repeat_interleave(arc_ptr.diff(), output_size=len(neighbour)) + neighbour
     tags[arcs] = classes[edge].int() + _FIRST_EDGE
     return tags

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 import gist_triton as gt
-from gist_triton.nn.gist import mlp
+from gist_triton.nn.embedding import mlp
 from perf import workloads
 from perf.baselines import attention
 from perf.contest import Call, Case, Contest, forward_backward

@@ -39,10 +39,10 @@ def test_encoder_is_structure_plus_edge(kind):
     e, index = encoder(graphs, edge_attr)
     rest = (e[index] - encoder.structure(gt.gist(graphs, 2).log1p())).view(6, 6, 8)
     apart, same, joined = encoder.relation.weight
-    for at, embedding in enumerate(encoder.categories):
+    for at, embedding in enumerate(encoder.edge.categories):
         joined = joined + embedding(edge_attr[:, at])
     if kind == "continuous":
-        joined = joined + encoder.continuous(edge_attr)
+        joined = joined + encoder.edge.continuous(edge_attr)
     torch.testing.assert_close((rest[0, 5], rest[4, 4], rest[EDGES[0], EDGES[1]]), (apart, same, joined.expand(6, 8)))
 
 
@@ -77,9 +77,9 @@ def test_sketched_features_under_compile_and_autocast(device):
 
 
 def test_edge_features_are_neither_ignored_nor_invented():
-    with pytest.raises(ValueError, match="takes 0 edge features, not 1"):
+    with pytest.raises(ValueError, match="expected 0 edge features, not 1"):
         gt.nn.GISTEncoder(8)(pack(GRAPH), torch.ones(6))
-    with pytest.raises(ValueError, match="takes 2 edge features, not 0"):
+    with pytest.raises(ValueError, match="expected 2 edge features, not 0"):
         gt.nn.GISTEncoder(8, edge_dim=2)(pack(GRAPH))
     with pytest.raises(TypeError, match="integers"):
         gt.nn.GISTEncoder(8, edge_categories=3)(pack(GRAPH), torch.ones(6))

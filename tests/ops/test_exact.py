@@ -5,6 +5,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 import gist_triton as gt
+from gist_triton.ops.backend import triton_on_cpu
 from tests.support import DATA, all_pairs, awkward, by_graph, needs_data, numpy, pack, sparse
 
 OPS = {"gist": (gt.gist, gt.reference.gist), "intersections": (gt.intersections, gt.reference.intersections)}
@@ -133,6 +134,14 @@ def test_out_is_filled_and_returned(device):
     out = torch.full((81, 15), torch.nan, device=device)
     assert gt.gist(graphs, out=out) is out
     assert torch.equal(out, gt.gist(graphs))
+
+
+def test_a_batch_of_small_graphs_takes_two_launches(monkeypatch):
+    launches = []
+    monkeypatch.setattr(pytest.importorskip("gist_kernels.exact.gpu"), "launch", lambda *_, **__: launches.append(1))
+    with triton_on_cpu():
+        gt.gist(pack([sparse(n) for n in range(1, 129)]))
+    assert len(launches) == 2
 
 
 def test_column_names():

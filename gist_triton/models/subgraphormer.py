@@ -1,0 +1,129 @@
+"""A Transformer over a bag of subgraphs."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from gist_triton.bag import PATTERNS, Bag
+from gist_triton.graphs import Graphs
+from gist_triton.models.common import GraphModel, pooled
+from gist_triton.nn.embedding import FeatureEmbedding, mlp
+from gist_triton.nn.subgraph import PointAggregation, SubgraphAttention
+from gist_triton.ops.encodings import laplacian_encoding, random_walk_encoding, root_distances
+from gist_triton.ops.point import POINTS
+
+MAX_DISTANCE, INFERENCE_DRAWS = 5, 5
+
+
+class _Block(nn.Module):
+    def __init__(
+        self, dim: int, branches: Sequence[str], heads: int, head_dim: int, edges: bool, dropout: float
+    ) -> None:
+        super().__init__()
+        width, points = heads * head_dim, [name for name in branches if name in POINTS]
+        self.attentions = nn.ModuleList(
+            SubgraphAttention(dim, head_dim, name, heads, edge_dim=dim if edges and name.startswith("L") else None)
+            for name in branches
+            if name in PATTERNS
+        )
+        # A map without a bias commutes with moving rows, so the narrow rows are the ones moved.
+        self.point_maps = nn.ModuleList(nn.Linear(dim, width, bias=False) for _ in points)
+        self.points = nn.ModuleList(map(PointAggregation, points))
+        self.join = nn.Sequential(
+            nn.Linear(len(branches) * width, dim),
+            nn.BatchNorm1d(dim),
+            nn.ReLU(inplace=True),
+            nn.Linear(dim, dim),
+            nn.BatchNorm1d(dim),
+            nn.ReLU(inplace=True),
+            nn.Dropout(dropout),
+        )
+
+    def forward(self, x: Tensor, bag: Bag, bonds: Tensor | None) -> Tensor:
+        parts = [layer(x, bag, None if layer.lin_edge is None else bonds) for layer in self.attentions]
+        parts += [point(narrow(x), bag) for narrow, point in zip(self.point_maps, self.points, strict=True)]
+        return self.join(torch.cat(parts, 1))
+
+
+class Subgraphormer(GraphModel):
+    """Each node of each subgraph is marked with its distance from the root, and updated by several branches.
+
+    Args:
+        outputs: values for each graph.
+        node_categories, edge_categories: for integer features, the number of values of each column.
+        node_dim, edge_dim: for continuous features, their width. Edges enter the local attentions' scores.
+        branches: any of the attentions Gs, Gv, Ls, Lv and G, and the point aggregations sv, vs, ss and vv.
+        walk_steps, eigenvectors: the widths of the random-walk and Laplacian encodings. Eigenvectors
+            are not unique, so with them the result can depend on the numbering of the nodes.
+        share: the share of roots to sample. Below 1, evaluation averages five seeded draws.
+    """
+
+    def __init__(
+        self,
+        outputs: int,
+        *,
+        node_categories: int | Sequence[int] = (),
+        node_dim: int = 0,
+        edge_categories: int | Sequence[int] = (),
+        edge_dim: int = 0,
+        dim: int = 96,
+        blocks: int = 6,
+        heads: int = 4,
+        head_dim: int = 8,
+        branches: Sequence[str] = ("Ls", "Lv", "vv"),
+        walk_steps: int = 0,
+        eigenvectors: int = 0,
+        share: float = 1.0,
+        residual: bool = False,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__(dim, node_categories, node_dim)
+        if not branches or not set(branches) <= {*PATTERNS, *POINTS}:
+            raise ValueError(f"branches must be some of {', '.join(PATTERNS + POINTS)}; not {branches!r}")
+        self.edge_embedding = FeatureEmbedding("edge", dim, edge_categories, edge_dim)
+        edges = self.edge_embedding.columns > 0
+        if edges and not {"Ls", "Lv"} & set(branches):
+            raise ValueError("edge features need a local branch, Ls or Lv")
+        self.walk_steps, self.eigenvectors, self.share, self.residual = walk_steps, eigenvectors, share, residual
+        self.marks = nn.Embedding(MAX_DISTANCE + 2, dim)  # the last is for unreachable nodes
+        self.encoders = nn.ModuleList(
+            nn.Sequential(nn.Linear(2 * width, dim), nn.LeakyReLU(), nn.Linear(dim, dim))
+            for width in (walk_steps, eigenvectors)
+            if width
+        )
+        self.join_encodings = mlp((1 + len(self.encoders)) * dim, dim, dim) if self.encoders else None
+        self.blocks = nn.ModuleList(_Block(dim, branches, heads, head_dim, edges, dropout) for _ in range(blocks))
+        self.head = mlp(dim, dim, outputs)
+
+    def run(self, x: Tensor, graphs: Graphs, edge_attr: Tensor | None, nodes: bool) -> Tensor:
+        self.edge_embedding.check(edge_attr)
+        bonds = self.edge_embedding(edge_attr) if self.edge_embedding.columns else None
+        encodings = [random_walk_encoding(graphs, self.walk_steps)] if self.walk_steps else []
+        if self.eigenvectors:
+            vectors = laplacian_encoding(graphs, self.eigenvectors)
+            if self.training:
+                signs = 2 * torch.randint(2, (graphs.num_graphs, self.eigenvectors), device=graphs.device) - 1
+                vectors = vectors * signs[graphs.batch]
+            encodings.append(vectors)
+        if self.share == 1:
+            bags = [Bag(graphs)]
+        else:
+            seeded = [torch.Generator().manual_seed(seed) for seed in range(INFERENCE_DRAWS)]
+            bags = [Bag.sample(graphs, self.share, generator) for generator in ([None] if self.training else seeded)]
+        return torch.stack([self._on_bag(x, bag, bonds, encodings, nodes) for bag in bags]).mean(0)
+
+    def _on_bag(self, x: Tensor, bag: Bag, bonds: Tensor | None, encodings: list[Tensor], nodes: bool) -> Tensor:
+        (subgraph, node), graphs, hops = bag.coordinates(), bag.graphs, root_distances(bag)
+        x = x.index_select(0, node) + self.marks(hops.clamp(max=MAX_DISTANCE).masked_fill(hops < 0, MAX_DISTANCE + 1))
+        if self.join_encodings is not None:
+            root = bag.roots[subgraph]
+            pairs = (torch.cat([encoding[root], encoding[node]], 1).to(x.dtype) for encoding in encodings)
+            encoded = (encoder(pair) for encoder, pair in zip(self.encoders, pairs, strict=True))
+            x = x + self.join_encodings(torch.cat([x, *encoded], 1))
+        for block in self.blocks:
+            x = x + block(x, bag, bonds) if self.residual else block(x, bag, bonds)
+        if nodes:
+            return pooled(x, node, graphs.num_nodes, mean=True)
+        by_subgraph = self.head(pooled(x, subgraph, bag.num_roots))
+        return pooled(by_subgraph, graphs.batch[bag.roots], graphs.num_graphs, mean=True)

@@ -1,0 +1,1 @@
+"""Shortest paths from the roots of a bag."""

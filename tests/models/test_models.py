@@ -1,0 +1,75 @@
+from functools import partial
+
+import networkx as nx
+import pytest
+import torch
+
+import gist_triton as gt
+from tests.support import edges, pack, sparse
+
+pyg = pytest.importorskip("torch_geometric.data")
+
+GIST = partial(gt.models.GISTTransformer, dim=16, blocks=2, heads=2)
+SUBGRAPHORMER = partial(gt.models.Subgraphormer, dim=16, blocks=2)
+EVERY_BRANCH = partial(SUBGRAPHORMER, branches="Gs Gv Ls Lv G sv vs ss vv".split(), walk_steps=3, residual=True)  # noqa: SIM905
+MODELS = {"gist": GIST, "subgraphormer": SUBGRAPHORMER, "every branch": EVERY_BRANCH}
+all_models = pytest.mark.parametrize("build", MODELS.values(), ids=MODELS)
+
+
+def molecule(graph, continuous=False):
+    n, edge_index = len(graph), torch.from_numpy(edges(graph))
+    if continuous:
+        return pyg.Data(torch.randn(n, 3), edge_index, torch.randn(edge_index.shape[1], 2))
+    return pyg.Data(torch.randint(4, (n, 2)), edge_index, torch.randint(3, edge_index.shape[1:]))
+
+
+@pytest.mark.compiled
+@all_models
+@pytest.mark.parametrize("continuous", [False, True])
+def test_results_depend_on_neither_numbering_nor_batch(device, build, continuous):
+    options = {"node_dim": 3, "edge_dim": 2} if continuous else {"node_categories": [4, 4], "edge_categories": 3}
+    model = build(2, **options).to(device)
+    items = [molecule(graph, continuous) for graph in (sparse(9), nx.empty_graph(1), nx.path_graph(8))]
+    batch = pyg.Batch.from_data_list(items).to(device)
+    model(batch).square().sum().backward()
+    assert all(parameter.grad is not None and parameter.grad.isfinite().all() for parameter in model.parameters())
+    first, order = items[0].to(device), torch.randperm(9).to(device)
+    renumbered = first.x[order], order.argsort()[first.edge_index], first.edge_attr
+    out = model.eval()(batch)
+    assert out.shape == (3, 2)
+    torch.testing.assert_close(model(batch.x, batch.edge_index, batch.edge_attr, batch.batch), out)
+    torch.testing.assert_close(model(*renumbered), out[:1], rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(model(*renumbered, nodes=True), model(batch, nodes=True)[order], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("build", [GIST, SUBGRAPHORMER], ids=["gist", "subgraphormer"])
+def test_learns_what_message_passing_cannot(build):
+    """Every node has degree 2, so colour refinement cannot count the triangles."""
+    rings = [[9], [3, 6], [3, 3, 3], [4, 5]]
+    graphs = pack([nx.disjoint_union_all(map(nx.cycle_graph, sizes)) for sizes in rings])
+    target, model = torch.tensor([[float(sizes.count(3))] for sizes in rings]), build(1)
+    optimiser = torch.optim.Adam(model.parameters(), 5e-3)
+    for _ in range(80):
+        optimiser.zero_grad()
+        loss = (model(None, graphs) - target).square().mean()
+        loss.backward()
+        optimiser.step()
+    assert loss < 0.01
+
+
+@pytest.mark.parametrize("options", [{"share": 0.3}, {"eigenvectors": 3}], ids=str)
+def test_random_in_training_and_fixed_in_evaluation(options):
+    model, graphs = SUBGRAPHORMER(1, **options), pack([sparse(12), sparse(15)])
+    assert not torch.equal(model(None, graphs), model(None, graphs))
+    assert torch.equal(model.eval()(None, graphs), model(None, graphs))
+
+
+@all_models
+def test_features_are_neither_ignored_nor_invented(build):
+    data = molecule(sparse(9))
+    with pytest.raises(ValueError, match="expected 0 node features, not 2"):
+        build(1, edge_categories=3)(data)
+    with pytest.raises(ValueError, match="expected 0 edge features, not 1"):
+        build(1, node_categories=[4, 4])(data)
+    with pytest.raises(ValueError, match="expected 2 edge features, not 0"):
+        build(1, node_categories=[4, 4], edge_dim=2)(data.x, data.edge_index)
