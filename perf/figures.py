@@ -20,7 +20,9 @@ def exact_or_sketch() -> Figure:
     for axes, (prefix, title) in zip(figure.subplots(1, 3), panels.items(), strict=True):
         for key in (key for key in results["points"][0] if key.startswith(prefix)):
             points = [(point["n"], point[key]) for point in results["points"] if key in point]
-            axes.loglog(*zip(*points, strict=True), marker="o", label=key.removeprefix(prefix))
+            (axes.semilogx if prefix == "error" else axes.loglog)(
+                *zip(*points, strict=True), marker="o", label=key.removeprefix(prefix)
+            )
         axes.set(title=title, xlabel="nodes", ylabel="mean error / mean count" if prefix == "error" else "seconds")
         axes.grid(alpha=0.3)
         axes.legend()
