@@ -7,9 +7,12 @@ import time
 import pytest
 import torch
 
+import gist_triton as gt
 from tests.support import ROOT
 
 pytest.importorskip("torch_geometric")
+from perf import workloads
+from perf.baselines.attention import flex
 from perf.cases import CASES
 from perf.check import Worker
 from perf.compare import compare
@@ -56,3 +59,13 @@ def test_asv_runs_the_suite(tmp_path):
         assert done.returncode == 0, done.stdout + done.stderr
     assert "Ours.time_call" in done.stdout
     assert "failed" not in done.stdout
+
+
+@pytest.mark.parametrize("pattern", ["Ls", "Lv"])
+def test_the_flex_attention_baseline_gives_our_result(pattern, monkeypatch):
+    """Its cases need a GPU for backward, so only forward is compared here."""
+    monkeypatch.setattr(torch, "compile", lambda function, **options: function)
+    work = workloads.load("zinc128", torch.device("cpu"), small=True)
+    bag = gt.Bag(work.graphs())
+    q, k, v = torch.randn(3, bag.num_rows, 4, 8)
+    torch.testing.assert_close(flex(work, bag, pattern)(q, k, v), gt.subgraph_attention(q, k, v, bag, pattern))
