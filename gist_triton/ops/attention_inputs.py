@@ -20,12 +20,17 @@ def accumulation_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
-def autocast(tensor: Tensor) -> Tensor:
-    """What autocast would give a matrix product."""
+def _autocast_dtype(tensor: Tensor) -> torch.dtype:
     device = tensor.device.type
     if tensor.is_floating_point() and tensor.dtype != torch.float64 and torch.is_autocast_enabled(device):
-        return tensor.to(torch.get_autocast_dtype(device))
-    return tensor
+        return torch.get_autocast_dtype(device)
+    return tensor.dtype
+
+
+def autocast(tensor: Tensor) -> Tensor:
+    """What autocast would give a matrix product."""
+    dtype = _autocast_dtype(tensor)
+    return tensor if dtype == tensor.dtype else tensor.to(dtype)
 
 
 def checked(name: str, tensor: Tensor, shape: dict[str, int | None], like: Tensor) -> Tensor:
@@ -40,7 +45,7 @@ def checked(name: str, tensor: Tensor, shape: dict[str, int | None], like: Tenso
     if tensor.device != like.device:
         raise ValueError(f"{name} is on {tensor.device} but q is on {like.device}; move them to one device")
     tensor = autocast(tensor)
-    if tensor.dtype != autocast(like).dtype:
+    if tensor.dtype != _autocast_dtype(like):
         raise TypeError(f"{name} is {tensor.dtype} but q is {like.dtype}; give them one dtype")
     return tensor
 
