@@ -29,6 +29,6 @@ $(BIN)/python:
 
 # The compile gate also runs under the oldest Triton that we support.
 .venv/.dev: pyproject.toml | $(BIN)/python
-	$(INSTALL) $(TORCH) -e '.[pyg,chem,plot,dev]'
+	$(INSTALL) $(TORCH) -e '.[pyg,chem,plot,train,dev]'
 	$(INSTALL) --no-deps --upgrade --target .venv/triton-3.6 'triton==3.6.0; sys_platform == "linux"'
 	touch $@

@@ -73,12 +73,23 @@ class Bag:
     def sample(cls, graphs: Graphs, share: float, generator: torch.Generator | None = None) -> Bag:
         """Keep max(1, round(share · n)) roots of each graph, drawn uniformly by torch's CPU `generator`."""
         check_graphs(graphs)
+        return cls._lowest(graphs, share, torch.randperm(graphs.num_nodes, generator=generator, device="cpu").numpy())
+
+    @classmethod
+    @eager
+    def seeded_sample(cls, graphs: Graphs, share: float, seed: int) -> Bag:
+        """Like `sample`, but a graph's roots depend only on `seed` and its size, and not on the rest of the batch."""
+        check_graphs(graphs)
+        own_number = np.arange(graphs.num_nodes) - graphs.host.node_ptr.numpy()[graphs.host.batch.numpy()]
+        return cls._lowest(graphs, share, np.random.default_rng(seed).random(graphs.max_nodes)[own_number])
+
+    @classmethod
+    def _lowest(cls, graphs: Graphs, share: float, keys: Array) -> Bag:
         if not 0 < share <= 1:
             raise ValueError(f"share must be above 0 and at most 1, not {share!r}")
         node_ptr, batch = graphs.host.node_ptr.numpy(), graphs.host.batch.numpy()
-        shuffled = np.lexsort((torch.randperm(len(batch), generator=generator, device="cpu").numpy(), batch))
         wanted = np.maximum(1, np.round(share * np.diff(node_ptr)))
-        return cls(graphs, np.sort(shuffled[np.arange(len(batch)) - node_ptr[batch] < wanted[batch]]))
+        return cls(graphs, np.sort(np.lexsort((keys, batch))[np.arange(len(batch)) - node_ptr[batch] < wanted[batch]]))
 
     @property
     def device(self) -> torch.device:

@@ -11,6 +11,8 @@ MAX_NODES = 2**31 - 1
 MAX_EDGES = 2**30 - 1
 # networkx, which reads graph6 and sparse6, keeps a dictionary for each node.
 MAX_GRAPH6_NODES = 10_000_000
+# For `train` and `predict`, whose work grows with the square of a molecule's size.
+MAX_ATOMS = 5000
 MAX_HASHES = 4096
 MAX_HEAD_WIDTH = 128
 MIN_PRECISION, MAX_PRECISION = 4, 16

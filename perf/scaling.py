@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 import gist_triton as gt
-from gist_triton.cli.devices import choose_device
+from gist_triton.devices import choose_device
 from gist_triton.ops.features import Method
 from perf import measure, workloads
 from perf.compare import describe

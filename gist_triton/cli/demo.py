@@ -9,7 +9,8 @@ import networkx as nx
 import numpy as np
 
 import gist_triton as gt
-from gist_triton.cli.devices import choose_device
+from gist_triton.cli import options
+from gist_triton.devices import choose_device
 from gist_triton.extras import require
 from gist_triton.ops.features import Method
 
@@ -18,7 +19,7 @@ _K = 3
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, default=Path("gist-demo.png"), metavar="PICTURE")
-    parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    options.add_device(parser)
 
 
 def _features(graphs: gt.Graphs, method: Method) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import shutil
 import tempfile
 from collections.abc import Iterable
@@ -11,15 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from gist_triton.data.files import publish
+
 FORMAT_VERSION = 1
-_FILES = ("meta.json", "features.npy", "pair_ptr.npy", "pairs.npy")
-
-
-def check_destination(folder: Path, overwrite: bool) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise NotADirectoryError(f"{folder} is a file; choose another output folder")
-    if not overwrite and (taken := [name for name in _FILES if (folder / name).exists()]):
-        raise FileExistsError(f"{folder} already has {taken[0]}; choose another folder or pass --overwrite")
+FILES = ("meta.json", "features.npy", "pair_ptr.npy", "pairs.npy")
 
 
 def write_features(
@@ -47,11 +41,4 @@ def write_features(
         for array_name, array in arrays.items():
             np.save(partial / array_name, array)
         (partial / "meta.json").write_text(json.dumps({"format_version": FORMAT_VERSION, **meta}), "utf-8")
-        for path in partial.iterdir():
-            with open(path, "ab") as file:
-                os.fsync(file)
-        for file_name in _FILES:
-            (folder / file_name).unlink(missing_ok=True)
-        for file_name in reversed(_FILES):
-            if (partial / file_name).exists():
-                (partial / file_name).replace(folder / file_name)
+        publish(partial, folder, FILES)

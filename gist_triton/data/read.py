@@ -1,9 +1,6 @@
 """Reading graphs from a file of any supported format."""
 
-import csv
-import gzip
 import io
-import zlib
 from pathlib import Path
 
 import networkx as nx
@@ -13,7 +10,8 @@ from networkx.readwrite.graph6 import data_to_n
 
 from gist_triton.data import text
 from gist_triton.data.edge_list import read_edge_list
-from gist_triton.data.smiles import read_smiles, smiles_columns
+from gist_triton.data.molecule_table import smiles_columns
+from gist_triton.data.smiles import read_smiles
 from gist_triton.data.source import Source, TableOptions
 from gist_triton.limits import MAX_EDGES, MAX_GRAPH6_NODES, MAX_NODES, whole_number
 
@@ -61,18 +59,14 @@ def format_of(path: Path, options: TableOptions) -> str:
     with text.open_text(path) as file:
         if text.extension(path) == ".mtx" or file.read(14).lower() == "%%matrixmarket":
             return "mtx"
-    _, first = next(text.rows(path, options.separator, options.skip_lines), (0, []))
+    _, first = next(text.rows(path, options.separator, options.skip_lines, comments_below=False), (0, []))
     return "smiles" if options.smiles_column or smiles_columns(first) else "edges"
 
 
 def read_graphs(path: Path, file_format: str | None = None, options: TableOptions | None = None) -> Source:
     options = options or TableOptions()
-    try:
+    with text.explained(path):
         source = READERS[file_format or format_of(path, options)](path, options)
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8; if gzipped, name it .gz.") from error
-    except (gzip.BadGzipFile, EOFError, zlib.error, csv.Error, OverflowError) as error:
-        raise ValueError(f"{path} is damaged: {error}") from error
     if not source.sizes:
         reason = "; on line {line}: {reason}".format(**source.skipped[0]) if source.skipped else ""
         raise ValueError(f"{path} has no graphs{reason}")

@@ -1,52 +1,23 @@
-"""Tables of molecules. Nodes are the atoms that RDKit keeps, in the order of the SMILES."""
+"""Parsing SMILES. Nodes are the atoms that RDKit keeps, in the order written."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
-from gist_triton.data import text
+from gist_triton.data.molecule_table import read_molecule_table
 from gist_triton.data.source import Source, TableOptions
 from gist_triton.extras import require
 
 
-def smiles_columns(header: list[str]) -> list[int]:
-    names = [cell.lower() for cell in header]
-    return [at for at, name in enumerate(names) if "smiles" in name] or [
-        at for at, name in enumerate(names) if name == "mol"
-    ]
+def with_progress(smiles: Iterable[str]) -> Iterable[str]:
+    return tqdm(smiles, "reading", unit=" molecules", leave=False, disable=None)
 
 
-def _column(path: Path, line: int, header: list[str], wanted: str | None) -> int:
-    found = smiles_columns(header)
-    if wanted is not None:
-        found = [at for at, cell in enumerate(header) if cell.lower() == wanted.strip().lower()]
-    if len(found) != 1:
-        raise ValueError(
-            f"{path}, line {line}: {'several' if found else 'no'} SMILES columns among "
-            f"{[header[at] for at in found] or header[:12]}. "
-            "Name one with --smiles-column, or pass --skip-lines if a title comes first."
-        )
-    return found[0]
-
-
-def _smiles(path: Path, options: TableOptions) -> Iterator[tuple[int, str]]:
-    bare = text.extension(path) == ".smi"
-    column, width = 0, None
-    for row, (line, cells) in enumerate(
-        text.rows(path, options.separator or (" " if bare else None), options.skip_lines)
-    ):
-        has_header = options.header if options.header is not None else not bare or cells[0].lower() == "smiles"
-        if row == 0 and has_header:
-            column, width = _column(path, line, cells, options.smiles_column), None if bare else len(cells)
-        elif width and any(cells[width:]):
-            raise ValueError(
-                f"{path}: line {line} has {len(cells)} columns, but the header has {width}. "
-                "Quote cells that hold the separator, or use --skip-lines or --separator."
-            )
-        else:
-            yield line, cells[column] if column < len(cells) else ""
+def bonds_of(molecule: Any) -> list[Any]:
+    """`GetBonds` is several times slower."""
+    return list(map(molecule.GetBondWithIdx, range(molecule.GetNumBonds())))
 
 
 def parse(smiles: str) -> Any:
@@ -66,12 +37,11 @@ def parse(smiles: str) -> Any:
 
 
 def read_smiles(path: Path, options: TableOptions) -> Source:
-    source = Source()
-    for line, smiles in tqdm(_smiles(path, options), "reading", unit=" molecules", leave=False, disable=None):
-        molecule = parse(smiles)
+    source, table = Source(), read_molecule_table(path, options)
+    for line, molecule in zip(table.lines, map(parse, with_progress(table.smiles)), strict=True):
         if isinstance(molecule, str):
             source.skip(line, molecule)
         else:
-            bonds = map(molecule.GetBondWithIdx, range(molecule.GetNumBonds()))
-            source.add([(bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()) for bond in bonds], molecule.GetNumAtoms(), line)
+            ends = [(bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()) for bond in bonds_of(molecule)]
+            source.add(ends, molecule.GetNumAtoms(), line)
     return source

@@ -3,7 +3,9 @@
 import csv
 import gzip
 import re
+import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
@@ -22,12 +24,25 @@ def extension(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _blank_comments(file: TextIO, skip: int) -> Iterator[str]:
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """Turn the readers' errors into ones that name the file and the cause."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8; if gzipped, name it .gz.") from error
+    except (gzip.BadGzipFile, EOFError, zlib.error, OverflowError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from error
+
+
+def _blank_comments(file: TextIO, skip: int, comments_below: bool = True) -> Iterator[str]:
     """Ignored lines stay, as empty ones, so that line numbers hold."""
     in_table = False
     for number, line in enumerate(file, 1):
         start = line.lstrip()[:2]
-        if number > skip and not start.startswith(("#", "%")):
+        # A header may well call its first column "#".
+        is_comment = start.startswith(("#", "%")) and (comments_below or not (in_table or start[1:] in ",;\t"))
+        if number > skip and not is_comment:
             in_table = in_table or bool(start)
             yield line
         elif in_table and start[1:].isalnum():
@@ -39,24 +54,31 @@ def _blank_comments(file: TextIO, skip: int) -> Iterator[str]:
             yield ""
 
 
-def _separator(path: Path, skip: int) -> str:
+def find_separator(path: Path, skip: int, comments_below: bool = True) -> str:
     with open_text(path) as file:
-        first = next((line.strip(" \n") for line in _blank_comments(file, skip) if line.strip()), "")
+        first = next((line.strip(" \n") for line in _blank_comments(file, skip, comments_below) if line.strip()), "")
     if _SPACED_EDGE.match(first):
         return " "
     unquoted = re.sub(r'"[^"]*"', "", first)
     return next((mark for mark in "\t;,|" if mark in unquoted), " " if " " in unquoted else ",")
 
 
-def rows(path: Path, separator: str | None = None, skip: int = 0) -> Iterator[Row]:
-    """The rows that are neither empty nor comments, with their cells stripped, after the first `skip` lines."""
-    separator = separator or _separator(path, skip)
+def rows(path: Path, separator: str | None = None, skip: int = 0, comments_below: bool = True) -> Iterator[Row]:
+    """The rows that are neither empty nor comments, with their cells stripped, after the first `skip` lines.
+
+    Without `comments_below`, only lines above the first row can be comments.
+    """
+    separator = separator or find_separator(path, skip, comments_below)
     with open_text(path) as file:
-        lines = _blank_comments(file, skip)
-        if separator == " ":
-            lines = (line.strip().replace("\t", " ") for line in lines)
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        for cells in reader:
-            stripped = [cell.strip() for cell in cells]
-            if any(stripped):
-                yield reader.line_num, stripped
+        lines = _blank_comments(file, skip, comments_below)
+        lines = (line.strip().replace("\t", " ") if separator == " " else line.rstrip(" \n") + "\n" for line in lines)
+        # Strict, or a stray quote would silently swallow the rows below it.
+        reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True), 1
+        try:
+            for cells in reader:
+                stripped = [cell.strip() for cell in cells]
+                if any(stripped):
+                    yield line, stripped
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise ValueError(f"{path}, line {line}: {error}. Check the quotes from there on.") from error

@@ -30,6 +30,7 @@ class GISTTransformer(GraphModel):
         outputs: values for each graph.
         node_categories, edge_categories: for integer features, the number of values of each column.
         node_dim, edge_dim: for continuous features, their width.
+        k: hops; 0 leaves the GIST features out, for ablations.
         pooling: "sum" or "mean", over a graph's nodes.
         options: `method`, `num_hashes`, `precision` and `seed`, as for `gist`.
     """

@@ -1,5 +1,6 @@
 """A Transformer over a bag of subgraphs."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -9,41 +10,49 @@ from gist_triton.bag import PATTERNS, Bag
 from gist_triton.graphs import Graphs
 from gist_triton.models.common import GraphModel, pooled
 from gist_triton.nn.embedding import FeatureEmbedding, mlp
-from gist_triton.nn.subgraph import PointAggregation, SubgraphAttention
+from gist_triton.nn.subgraph import PointAggregation
+from gist_triton.ops.attention_inputs import autocast
 from gist_triton.ops.encodings import laplacian_encoding, random_walk_encoding, root_distances
-from gist_triton.ops.point import POINTS
+from gist_triton.ops.point import POINTS, point_rows
+from gist_triton.ops.subgraph_attention import subgraph_attention
 
 MAX_DISTANCE, INFERENCE_DRAWS = 5, 5
 
 
 class _Block(nn.Module):
+    """GATv2 attentions and point aggregations side by side, then an MLP."""
+
     def __init__(
         self, dim: int, branches: Sequence[str], heads: int, head_dim: int, edges: bool, dropout: float
     ) -> None:
         super().__init__()
-        width, points = heads * head_dim, [name for name in branches if name in POINTS]
-        self.attentions = nn.ModuleList(
-            SubgraphAttention(dim, head_dim, name, heads, edge_dim=dim if edges and name.startswith("L") else None)
-            for name in branches
-            if name in PATTERNS
+        self.patterns, self.head_shape = [name for name in branches if name in PATTERNS], (heads, head_dim)
+        width = heads * head_dim
+        self.points = nn.ModuleList(PointAggregation(name) for name in branches if name in POINTS)
+        # One product gives each attention's queries and keys, and the narrow rows that each point moves.
+        self.project = nn.Linear(dim, (2 * len(self.patterns) + len(self.points)) * width)
+        self.att = nn.ParameterList(nn.init.xavier_uniform_(torch.empty(heads, head_dim)) for _ in self.patterns)
+        self.bond_maps = nn.ModuleDict(
+            {name: nn.Linear(dim, width, bias=False) for name in self.patterns if edges and name.startswith("L")}
         )
-        # A map without a bias commutes with moving rows, so the narrow rows are the ones moved.
-        self.point_maps = nn.ModuleList(nn.Linear(dim, width, bias=False) for _ in points)
-        self.points = nn.ModuleList(map(PointAggregation, points))
         self.join = nn.Sequential(
-            nn.Linear(len(branches) * width, dim),
+            nn.Linear(len(branches) * width, dim, bias=False),
             nn.BatchNorm1d(dim),
             nn.ReLU(inplace=True),
-            nn.Linear(dim, dim),
+            nn.Linear(dim, dim, bias=False),
             nn.BatchNorm1d(dim),
             nn.ReLU(inplace=True),
             nn.Dropout(dropout),
         )
 
-    def forward(self, x: Tensor, bag: Bag, bonds: Tensor | None) -> Tensor:
-        parts = [layer(x, bag, None if layer.lin_edge is None else bonds) for layer in self.attentions]
-        parts += [point(narrow(x), bag) for narrow, point in zip(self.point_maps, self.points, strict=True)]
-        return self.join(torch.cat(parts, 1))
+    def forward(self, x: Tensor, bag: Bag, bonds: Tensor | None, sources: list[Tensor]) -> Tensor:
+        pieces, parts = iter(self.project(x).unflatten(1, (-1, *self.head_shape)).unbind(1)), []
+        for pattern, att in zip(self.patterns, self.att, strict=True):
+            q, k = next(pieces), next(pieces)
+            terms = self.bond_maps[pattern](bonds).unflatten(1, self.head_shape) if pattern in self.bond_maps else None
+            parts.append(subgraph_attention(q, k, k, bag, pattern, att=att, edge_attr=terms))
+        parts += [point(next(pieces), bag, rows) for point, rows in zip(self.points, sources, strict=True)]
+        return self.join(torch.cat(parts, 1).flatten(1))
 
 
 class Subgraphormer(GraphModel):
@@ -57,6 +66,7 @@ class Subgraphormer(GraphModel):
         walk_steps, eigenvectors: the widths of the random-walk and Laplacian encodings. Eigenvectors
             are not unique, so with them the result can depend on the numbering of the nodes.
         share: the share of roots to sample. Below 1, evaluation averages five seeded draws.
+        max_rows: a batch whose bag would be larger has its roots sampled to about this many rows.
     """
 
     def __init__(
@@ -75,17 +85,19 @@ class Subgraphormer(GraphModel):
         walk_steps: int = 0,
         eigenvectors: int = 0,
         share: float = 1.0,
+        max_rows: float = math.inf,
         residual: bool = False,
         dropout: float = 0.0,
     ) -> None:
         super().__init__(dim, node_categories, node_dim)
-        if not branches or not set(branches) <= {*PATTERNS, *POINTS}:
-            raise ValueError(f"branches must be some of {', '.join(PATTERNS + POINTS)}; not {branches!r}")
+        if not branches or len(set(branches)) < len(branches) or not set(branches) <= {*PATTERNS, *POINTS}:
+            raise ValueError(f"branches must be distinct, and among {', '.join(PATTERNS + POINTS)}; not {branches!r}")
         self.edge_embedding = FeatureEmbedding("edge", dim, edge_categories, edge_dim)
         edges = self.edge_embedding.columns > 0
         if edges and not {"Ls", "Lv"} & set(branches):
             raise ValueError("edge features need a local branch, Ls or Lv")
         self.walk_steps, self.eigenvectors, self.share, self.residual = walk_steps, eigenvectors, share, residual
+        self.max_rows, self.point_kinds = max_rows, [name for name in branches if name in POINTS]
         self.marks = nn.Embedding(MAX_DISTANCE + 2, dim)  # the last is for unreachable nodes
         self.encoders = nn.ModuleList(
             nn.Sequential(nn.Linear(2 * width, dim), nn.LeakyReLU(), nn.Linear(dim, dim))
@@ -106,11 +118,13 @@ class Subgraphormer(GraphModel):
                 signs = 2 * torch.randint(2, (graphs.num_graphs, self.eigenvectors), device=graphs.device) - 1
                 vectors = vectors * signs[graphs.batch]
             encodings.append(vectors)
-        if self.share == 1:
+        share = min(self.share, self.max_rows / max(graphs.num_pairs, 1))
+        if share == 1:
             bags = [Bag(graphs)]
+        elif self.training:
+            bags = [Bag.sample(graphs, share)]
         else:
-            seeded = [torch.Generator().manual_seed(seed) for seed in range(INFERENCE_DRAWS)]
-            bags = [Bag.sample(graphs, self.share, generator) for generator in ([None] if self.training else seeded)]
+            bags = [Bag.seeded_sample(graphs, share, seed) for seed in range(INFERENCE_DRAWS)]
         return torch.stack([self._on_bag(x, bag, bonds, encodings, nodes) for bag in bags]).mean(0)
 
     def _on_bag(self, x: Tensor, bag: Bag, bonds: Tensor | None, encodings: list[Tensor], nodes: bool) -> Tensor:
@@ -121,8 +135,9 @@ class Subgraphormer(GraphModel):
             pairs = (torch.cat([encoding[root], encoding[node]], 1).to(x.dtype) for encoding in encodings)
             encoded = (encoder(pair) for encoder, pair in zip(self.encoders, pairs, strict=True))
             x = x + self.join_encodings(torch.cat([x, *encoded], 1))
+        x, sources = autocast(x), [point_rows(bag, kind) for kind in self.point_kinds]
         for block in self.blocks:
-            x = x + block(x, bag, bonds) if self.residual else block(x, bag, bonds)
+            x = x + block(x, bag, bonds, sources) if self.residual else block(x, bag, bonds, sources)
         if nodes:
             return pooled(x, node, graphs.num_nodes, mean=True)
         by_subgraph = self.head(pooled(x, subgraph, bag.num_roots))

@@ -23,7 +23,7 @@ class GISTEncoder(nn.Module):
 
     Args:
         dim: the width of e.
-        k: hops.
+        k: hops; 0 leaves the GIST features out, for ablations.
         edge_categories: for integer edge features, the number of values of each column.
         edge_dim: for continuous edge features, their width.
         options: `method`, `num_hashes`, `precision` and `seed`, as for `gist`.
@@ -33,8 +33,10 @@ class GISTEncoder(nn.Module):
         self, dim: int, k: int = 3, *, edge_categories: int | Sequence[int] = (), edge_dim: int = 0, **options: Any
     ) -> None:
         super().__init__()
-        self.k, self.options, self.gist_width = k, options, len(gist_columns(k))
-        self.structure = mlp(self.gist_width, dim, dim)
+        if unknown := set(options) - {"method", "num_hashes", "precision", "seed"}:
+            raise TypeError(f"there is no option {unknown.pop()!r}")
+        self.k, self.options, self.gist_width = k, options, len(gist_columns(k or 1))
+        self.structure = mlp(self.gist_width, dim, dim) if k else None
         self.relation = nn.Embedding(3, dim)  # no edge, the same node, an edge
         self.edge = FeatureEmbedding("edge", dim, edge_categories, edge_dim)
 
@@ -49,14 +51,22 @@ class GISTEncoder(nn.Module):
         if edge_attr is None:
             edge_attr = torch.empty((graphs.num_listed_edges, 0), device=graphs.device)
         dtype = torch.promote_types(self.relation.weight.dtype, torch.float32)
-        return gist_table(graphs, self.k, edge_attr=edge_attr, dtype=dtype, **self.options)
+        return gist_table(graphs, self.k or 1, edge_attr=edge_attr, dtype=dtype, **self.options)
 
     def embed(self, table: Tensor) -> Tensor:
         """[U, dim] from the rows that `table` gave."""
         features, same, joined, edge = table.split([self.gist_width, 1, 1, self.edge.columns], 1)
         weight = self.relation.weight
-        e = self.structure(compressed(features, weight)) + self.relation((same + 2 * joined).long().squeeze(1))
-        return e.addcmul(joined.to(e.dtype), self.edge(edge)) if self.edge.columns else e
+        flags, vectors = [1 - same - joined, same, joined], [weight]
+        # One narrow product adds the embeddings, where each lookup would be a pass over e and over its gradient.
+        narrow = 0 < sum(embedding.num_embeddings for embedding in self.edge.categories) <= weight.shape[1]
+        for column, embedding in enumerate(self.edge.categories if narrow else ()):
+            flags.append(nn.functional.one_hot(edge[:, column].long(), embedding.num_embeddings) * joined)
+            vectors.append(embedding.weight)
+        e = torch.cat(flags, 1).to(weight.dtype) @ torch.cat(vectors)
+        if self.edge.columns and not narrow:
+            e = e.addcmul(joined.to(e.dtype), self.edge(edge))
+        return e if self.structure is None else e.add_(self.structure(compressed(features, weight)))
 
 
 class GISTAttention(nn.Module):

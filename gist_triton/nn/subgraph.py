@@ -9,7 +9,7 @@ from gist_triton.bag import Bag, check_pattern
 from gist_triton.limits import MAX_HEAD_WIDTH, whole_number
 from gist_triton.nn.gat import arc_features, attend_and_combine
 from gist_triton.ops.attention_inputs import checked_qkv
-from gist_triton.ops.point import check_point, point_aggregate
+from gist_triton.ops.point import check_point, point_rows, take_points
 
 
 class SubgraphAttention(nn.Module):
@@ -103,8 +103,9 @@ class PointAggregation(nn.Module):
         check_point(kind)
         self.kind, self.eps = kind, nn.Parameter(torch.zeros(()))
 
-    def forward(self, x: Tensor, bag: Bag) -> Tensor:
-        return (1 + self.eps) * x + point_aggregate(x, bag, self.kind)
+    def forward(self, x: Tensor, bag: Bag, rows: Tensor | None = None) -> Tensor:
+        """[R, C] from x [R, C]. `rows` is `point_rows(bag, kind)`, where the caller has it already."""
+        return (1 + self.eps) * x + take_points(x, bag, point_rows(bag, self.kind) if rows is None else rows)
 
     def extra_repr(self) -> str:
         return repr(self.kind)
