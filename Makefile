@@ -3,7 +3,12 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 TORCH := torch==2.13.0
 
-.PHONY: demo test lint gpu-check
+QUICK := Whole.time_call.*(zinc(32|128)(-4x8)?|cora-4x8|exact-cora).,|SketchError|Start
+BENCH ?= $(QUICK)
+BASE ?= HEAD~1
+NEW ?= HEAD
+
+.PHONY: demo test lint gpu-check bench bench-compare bench-html figures
 
 demo: .venv/.demo
 	$(BIN)/gist-triton demo
@@ -19,6 +24,23 @@ lint: .venv/.dev
 # Uses the Python at hand and installs nothing, since GPU machines often have no network.
 gpu-check:
 	PYTHONPATH=$(CURDIR)/kernels:$$PYTHONPATH $(PYTHON) -m perf.check $(ARGS)
+
+bench: .venv/.asv
+	$(BIN)/asv run --python=same --set-commit-hash $$(git rev-parse HEAD) --bench '$(BENCH)'
+
+# Builds both commits in an environment of asv's own, and fails if anything got 1.5 times worse.
+bench-compare: .venv/.asv
+	$(BIN)/asv continuous --factor 1.5 --interleave-rounds --bench '$(BENCH)' $(BASE) $(NEW)
+
+bench-html: .venv/.asv
+	$(BIN)/asv publish
+
+figures: .venv/.dev
+	$(BIN)/python -m perf.figures
+
+.venv/.asv: .venv/.dev
+	test -e ~/.asv-machine.json || $(BIN)/asv machine --yes
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

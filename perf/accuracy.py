@@ -16,8 +16,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from perf.baselines.forest import forest_scores
-from perf.workloads import data_folder
+from gist_triton.bench.workloads import data_folder
+from perf.forest import forest_scores
 
 _ZINC = "zinc12k.csv --target y --preset zinc-cpu"
 _SHORT_GIST = f"{_ZINC} --epochs 12 --set dim=48 --set blocks=4 --set heads=6"

@@ -20,15 +20,16 @@ from typing import Any
 
 import psutil
 
-from perf.cases import CASES
-from perf.compare import compare, describe
-from perf.report import table
-from perf.workloads import data_folder
+from gist_triton.bench.cases import CASES, SWEEP
+from gist_triton.bench.compare import compare, describe
+from gist_triton.bench.report import machine_line, table
+from gist_triton.bench.workloads import data_folder
 
 ROOT = Path(__file__).parents[1]
 # Tests and compilation share this part of the time, side by side. Timing then has the machine to itself.
 _PARALLEL_SHARE = 0.5
 _WARMERS, _WARMER_MEMORY = 4, 0.15
+_EVERY_CASE = {**CASES, **SWEEP}
 
 
 def _kill(pid: int) -> None:
@@ -103,7 +104,7 @@ def _warm(names: list[str], deadline: float, options: argparse.Namespace) -> Non
     """Fill the compilers' caches, within a share of the card's memory that leaves room for the tests."""
     worker = Worker(deadline)
     for name in names:
-        worker.call(compare, name, "cuda", options.small, 0, not options.no_baselines, _WARMER_MEMORY)
+        worker.call(compare, _EVERY_CASE[name], "cuda", options.small, 0, options.baselines, _WARMER_MEMORY)
     worker.close()
 
 
@@ -132,13 +133,18 @@ def main() -> None:
     parser.add_argument("--small", action="store_true", help="tiny sizes, which only show that everything runs")
     parser.add_argument("--only", default="", metavar="REGEX", help="the benchmarks to run")
     parser.add_argument("--no-tests", action="store_true")
-    parser.add_argument("--no-baselines", action="store_true")
+    parser.add_argument("--sweep", action="store_true", help="the sweep's cases in place of the usual ones")
+    parser.add_argument("--baselines", default="", metavar="REGEX", help="the baselines to run")
+    parser.add_argument("--no-baselines", action="store_const", const=None, dest="baselines")
+    parser.add_argument("--update", action="store_true", help="keep the output's cases that this run leaves out")
     parser.add_argument("--minutes", type=float, default=7.5)
     parser.add_argument("-o", "--output", type=Path, default=Path("gpu-check/results.json"))
     options = parser.parse_args()
     start, limit = time.monotonic(), 60 * options.minutes
-    names = [name for name in CASES if re.search(options.only, name)]
+    names = [name for name in (SWEEP if options.sweep else CASES) if re.search(options.only, name)]
     results: dict[str, Any] = {"data": "real" if data_folder() and not options.small else "synthetic", "cases": {}}
+    if options.update:
+        results["cases"] = json.loads(options.output.read_text())["cases"]
     results["tests"] = {} if options.no_tests else _run_tests(names, options, start + _PARALLEL_SHARE * limit)
     worker = Worker(start + limit)
     results["machine"] = worker.call(describe, options.device, options.small)
@@ -146,13 +152,15 @@ def main() -> None:
     for name in names:
         _save(results, options.output)
         print(f"measuring {name}", file=sys.stderr, flush=True)
-        case = worker.call(compare, name, options.device, options.small, budget, not options.no_baselines)
+        case = worker.call(compare, _EVERY_CASE[name], options.device, options.small, budget, options.baselines)
         results["cases"][name] = case
         if any("error" in baseline for baseline in case.get("baselines", {}).values()):
             worker.close()
     _save(results, options.output)
     worker.close()
-    print(table(results))
+    print(f"{machine_line(results['machine'])}; {results['data']} data\n")
+    print(table({name: results["cases"][name] for name in names}, results["machine"]), end="\n\n")
+    print("\n".join(f"{name}: {test['status']}" for name, test in results["tests"].items()))
     failed = any(test["status"] not in ("passed", "skipped") for test in results["tests"].values())
     sys.exit(failed or any("error" in case for case in results["cases"].values()))
 

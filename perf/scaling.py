@@ -9,10 +9,10 @@ from pathlib import Path
 import torch
 
 import gist_triton as gt
+from gist_triton.bench import measure, workloads
+from gist_triton.bench.compare import describe
 from gist_triton.devices import choose_device
 from gist_triton.ops.features import Method
-from perf import measure, workloads
-from perf.compare import describe
 
 EDGES_PER_NODE, LISTED_PAIRS, MAX_ALL_PAIRS_NODES = 5, 20_000, 2**14
 METHODS: list[Method] = ["exact", "sketch"]

@@ -31,6 +31,8 @@ def explained(path: Path) -> Iterator[None]:
         yield
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8; if gzipped, name it .gz.") from error
+    except csv.Error as error:
+        raise ValueError(f"{path} cannot be read as a table ({error}); look for an unclosed quote") from error
     except (gzip.BadGzipFile, EOFError, zlib.error, OverflowError) as error:
         raise ValueError(f"{path} is damaged: {error}") from error
 
@@ -63,6 +65,10 @@ def find_separator(path: Path, skip: int, comments_below: bool = True) -> str:
     return next((mark for mark in "\t;,|" if mark in unquoted), " " if " " in unquoted else ",")
 
 
+def _holds_a_row(cells: list[str], separator: str, width: int) -> bool:
+    return any(part and part.count(separator) >= width - 1 for cell in cells for part in cell.split("\n")[1:])
+
+
 def rows(path: Path, separator: str | None = None, skip: int = 0, comments_below: bool = True) -> Iterator[Row]:
     """The rows that are neither empty nor comments, with their cells stripped, after the first `skip` lines.
 
@@ -71,14 +77,15 @@ def rows(path: Path, separator: str | None = None, skip: int = 0, comments_below
     separator = separator or find_separator(path, skip, comments_below)
     with open_text(path) as file:
         lines = _blank_comments(file, skip, comments_below)
-        lines = (line.strip().replace("\t", " ") if separator == " " else line.rstrip(" \n") + "\n" for line in lines)
-        # Strict, or a stray quote would silently swallow the rows below it.
-        reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True), 1
-        try:
-            for cells in reader:
-                stripped = [cell.strip() for cell in cells]
-                if any(stripped):
-                    yield line, stripped
-                line = reader.line_num + 1
-        except csv.Error as error:
-            raise ValueError(f"{path}, line {line}: {error}. Check the quotes from there on.") from error
+        if separator == " ":
+            lines = (line.strip().replace("\t", " ") for line in lines)
+        reader, line, width = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1, 0
+        for cells in reader:
+            # A quoted cell may span lines, but after a stray quote those lines are whole rows.
+            if reader.line_num > line and (separator == " " or _holds_a_row(cells, separator, width or len(cells))):
+                raise ValueError(f"{path}, line {line}: a quote opens here and takes in the rows below; close it")
+            stripped = [cell.strip() for cell in cells]
+            if any(stripped):
+                width = width or len(cells)
+                yield line, stripped
+            line = reader.line_num + 1

@@ -16,7 +16,7 @@ from gist_triton.training.predictor import Predictor
 from gist_triton.training.team import Team
 
 _BATCH_NORM_ROWS = 2
-_MOMENTUM, _LEAST_MOMENTUM = 0.1, 0.01
+_CALIBRATION_BATCHES = 32
 
 
 class Trainer:
@@ -64,11 +64,10 @@ class Trainer:
             norm.train(not frozen)
         for at, chosen in enumerate(batches):
             factor = rate_factor(settings.schedule, (done + (at + 0.5) / len(batches)) / settings.epochs, earlier)
-            # As the weights settle, the running statistics can average over more batches.
-            for norm in self.norms if len(batches) * done > 1 / _LEAST_MOMENTUM else ():
-                norm.momentum = max(_LEAST_MOMENTUM, _MOMENTUM * factor)
             total += self.step(chosen, factor)
             advance(1 / len(batches))
+        if not frozen:
+            self._calibrate(batches[:_CALIBRATION_BATCHES])
         self.team.share_buffers(self.predictor.model)
         loss, scores = self.score("validation", [settings.metric])
         return {
@@ -79,6 +78,17 @@ class Trainer:
             "learning_rate": settings.learning_rate * factor,
             "seconds": time.perf_counter() - start,
         }
+
+    @torch.no_grad()
+    def _calibrate(self, batches: list[Array]) -> None:
+        """Measure BatchNorm's statistics afresh. Running ones lag the weights, and sum pooling magnifies the lag."""
+        for norm in self.norms:
+            norm.reset_running_stats()
+            norm.momentum = None
+        for chosen in batches:
+            self.predictor.model(*self.data.inputs(chosen, self.team.device))
+        for norm in self.norms:
+            norm.momentum = 0.0  # with None, each step would wait for a GPU to read the count
 
     def score(self, part: str, metrics: Sequence[str]) -> tuple[float, dict[str, Any]]:
         """A part's mean loss, and what `evaluate` says of it."""

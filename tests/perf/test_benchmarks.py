@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -11,24 +12,45 @@ import gist_triton as gt
 from tests.support import ROOT
 
 pytest.importorskip("torch_geometric")
-from perf import workloads
-from perf.baselines.attention import flex
-from perf.cases import CASES
+from gist_triton.bench import workloads
+from gist_triton.bench.baselines.attention import flex
+from gist_triton.bench.cases import CASES, SWEEP
+from gist_triton.bench.compare import compare
+from gist_triton.bench.contest import Mode
+from gist_triton.cli.main import main
 from perf.check import Worker
-from perf.compare import compare
+
+SMALL = Mode(torch.device("cpu"), small=True)
+# The sweep's other head shapes and hops only add compilation.
+CONTESTS = {
+    name: case
+    for name, case in [
+        *CASES.items(),
+        *((n, c) for n, c in SWEEP.items() if not re.search(r"-(\d+x\d+|k\d|bfloat16)$", n)),
+    ]
+    if not name.startswith(("other", "gist-table"))
+}
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", CONTESTS)
 def test_baselines_give_our_result(name, monkeypatch):
     """Compiled baselines run eagerly here; the GPU check's own test compiles one."""
     monkeypatch.setattr(torch, "compile", lambda function, **options: function)
-    contest = CASES[name](torch.device("cpu"), True)
+    contest = CONTESTS[name](SMALL)
     ours = contest.ours()
     assert len(ours)
     for label, build in contest.baselines.items():
         torch.testing.assert_close(
             build()(), ours, rtol=1e-4, atol=1e-4, msg=lambda text, label=label: f"{label}: {text}"
         )
+
+
+def test_bench_runs_on_a_users_graph(tmp_path, capsys):
+    (tmp_path / "ring.txt").write_text("".join(f"{u} {(u + 1) % 30}\n" for u in range(30)))
+    main(["bench", str(tmp_path / "ring.txt"), "--only", "^(exact|Ls)$"])
+    assert re.search(r"\| exact \|.*SciPy [\d.]+×.*\n\| Ls \|.*eager PyG [\d.]+×", capsys.readouterr().out)
+    with pytest.raises(SystemExit, match="matches none of"):
+        main(["bench", "--only", "nothing"])
 
 
 def test_the_gpu_check_runs_on_a_cpu(tmp_path):
@@ -45,19 +67,21 @@ def test_the_gpu_check_runs_on_a_cpu(tmp_path):
 def test_the_gpu_check_carries_on_past_a_crash():
     worker = Worker(deadline=time.monotonic() + 300)
     assert "error" in worker.call(os._exit, 1)
-    assert worker.call(compare, "exact-cora", "cpu", True, 0, False)["ms"] > 0
+    assert worker.call(compare, CASES["exact-cora"], "cpu", True, 0, None)["ms"] > 0
     worker.close()
 
 
-def test_asv_runs_the_suite(tmp_path):
-    pytest.importorskip("asv")
-    environment = {**os.environ, "HOME": str(tmp_path), "GIST_SMALL": "1"}
-    for arguments in (["machine", "--yes"], ["run", "--python=same", "--quick", "--bench", "exact-zinc128"]):
+def test_asv_runs_every_benchmark(tmp_path):
+    for module in ("asv", "rdkit", "sklearn"):
+        pytest.importorskip(module)
+    caches = {"TRITON_HOME": os.environ.get("TRITON_HOME", os.path.expanduser("~"))}
+    environment = {**os.environ, **caches, "HOME": str(tmp_path), "GIST_SMALL": "1", "OMP_NUM_THREADS": "1"}
+    for arguments in (["machine", "--yes"], ["run", "--python=same", "--quick", "--show-stderr"]):
         done = subprocess.run(
             [sys.executable, "-m", "asv", *arguments], cwd=ROOT, env=environment, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stdout + done.stderr
-    assert "Ours.time_call" in done.stdout
+    assert all(name in done.stdout for name in [*CASES, "track_registers", "predict", "timeraw_import"])
     assert "failed" not in done.stdout
 
 
@@ -65,7 +89,7 @@ def test_asv_runs_the_suite(tmp_path):
 def test_the_flex_attention_baseline_gives_our_result(pattern, monkeypatch):
     """Its cases need a GPU for backward, so only forward is compared here."""
     monkeypatch.setattr(torch, "compile", lambda function, **options: function)
-    work = workloads.load("zinc128", torch.device("cpu"), small=True)
+    work = workloads.load("zinc128", SMALL)
     bag = gt.Bag(work.graphs())
     q, k, v = torch.randn(3, bag.num_rows, 4, 8)
     torch.testing.assert_close(flex(work, bag, pattern)(q, k, v), gt.subgraph_attention(q, k, v, bag, pattern))

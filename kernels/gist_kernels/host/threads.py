@@ -22,8 +22,14 @@ from gist_kernels.host.jit import Kernel
 _WORK_PER_THREAD = 60_000
 _TeamFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
-_start_team = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+_start_team: Any = None
 _pool = ThreadPoolExecutor(os.cpu_count())
+
+
+def use_openmp_team() -> None:
+    """In a forked child, this is safe only if the parent had run nothing in parallel."""
+    global _start_team
+    _start_team = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 
 
 def _leave_parent_threads() -> None:
@@ -31,6 +37,7 @@ def _leave_parent_threads() -> None:
     _start_team, _pool = None, ThreadPoolExecutor(os.cpu_count())
 
 
+use_openmp_team()
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_leave_parent_threads)
 

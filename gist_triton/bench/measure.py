@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import platform
 import re
 import statistics
 import time
@@ -32,14 +33,16 @@ def _status(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def peak_bytes(call: Callable[[], object], device: torch.device) -> int:
-    """The most memory in use during a call, beyond what was in use before it. The CPU's needs Linux."""
+def peak_bytes(call: Callable[[], object], device: torch.device) -> float:
+    """The most memory in use during a call, beyond what was in use before it. The CPU's is NaN without glibc."""
     gc.collect()
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
         call()
         return torch.cuda.max_memory_allocated(device) - before
+    if platform.libc_ver()[0] != "glibc":
+        return float("nan")
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the resident high-water mark
     before = _status("VmRSS")

@@ -1,4 +1,4 @@
-"""Whole swapped GAT layers with 64 inputs and 4 heads: projections, sorting, forward and backward."""
+"""Whole swapped GAT layers with 64 inputs: projections, sorting, forward and backward."""
 
 import copy
 from functools import partial
@@ -8,16 +8,16 @@ from torch import Tensor, nn
 from torch_geometric.nn import GATConv, GATv2Conv
 
 import gist_triton as gt
-from perf import workloads
-from perf.contest import Call, Case, Contest, forward_backward
+from gist_triton.bench import workloads
+from gist_triton.bench.contest import Call, Case, Contest, Mode
 
-INPUTS, HEADS = 64, 4
+INPUTS = 64
+KINDS = {"gatv2": GATv2Conv, "gat": GATConv}
 
 
-def swapped(kind: type[nn.Module], name: str, width: int, device: torch.device, small: bool) -> Contest:
-    work, conv = workloads.load(name, device, small), kind(INPUTS, width, HEADS).to(device)
-    x = torch.randn(work.num_nodes, INPUTS, device=device, requires_grad=True)
-    incoming = torch.randn(work.num_nodes, HEADS * width, device=device)
+def swapped(kind: str, graphs: str | gt.Graphs, mode: Mode, heads: int = 4, width: int = 8) -> Contest:
+    work, conv = workloads.load(graphs, mode), KINDS[kind](INPUTS, width, heads).to(mode.device, mode.dtype)
+    x, incoming = mode.randn(work.num_nodes, INPUTS).requires_grad_(), mode.randn(work.num_nodes, heads * width)
 
     def call(layer: nn.Module, compiled: bool = False) -> Call:
         run = torch.compile(layer) if compiled else layer
@@ -26,15 +26,15 @@ def swapped(kind: type[nn.Module], name: str, width: int, device: torch.device, 
             # A new tensor object each time, so that no call finds its edges already sorted.
             return run(x, work.edge_index.detach())
 
-        return forward_backward(forward, [x, *layer.parameters()], [incoming])
+        return mode.passes(forward, [x, *layer.parameters()], [incoming])
 
     baselines = {"eager PyG": partial(call, conv), "compiled PyG": partial(call, conv, True)}
     return Contest(call(gt.accelerate(copy.deepcopy(conv))), {**baselines})
 
 
 CASES: dict[str, Case] = {
-    f"{label}-{name}-{HEADS}x{width}": partial(swapped, kind, name, width)
-    for label, kind in (("gatv2", GATv2Conv), ("gat", GATConv))
+    f"{kind}-{name}-4x{width}": partial(swapped, kind, name, width=width)
+    for kind in KINDS
     for name in ("cora", "facebook", "enron", "zinc128")
     for width in (8, 64)
 }

@@ -7,7 +7,7 @@ from torch import Tensor
 
 import gist_triton as gt
 from gist_kernels.sketch.layout import numerator
-from perf.workloads import Workload
+from gist_triton.bench.workloads import Workload
 
 
 def _cardinality(registers: Tensor, corrections: Tensor) -> Tensor:

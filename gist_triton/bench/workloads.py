@@ -1,10 +1,13 @@
 """Graphs to measure on: seeded synthetic ones, or the real ones when GIST_DATA names their folder."""
 
 import itertools
+import math
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -12,8 +15,10 @@ import torch
 from torch import Tensor
 
 import gist_triton as gt
+from gist_triton.bench.contest import Mode
 from gist_triton.data.read import read_graphs
 
+BOND_TYPES = 3
 # The file; then the mean and spread of a molecule's atoms, or a network's nodes and edges.
 _MOLECULES = {"zinc": ("zinc_train.s6", 23, 0.19), "peptides": ("peptides_train_2048.s6", 151, 0.55)}
 _NETWORKS = {
@@ -21,6 +26,17 @@ _NETWORKS = {
     "facebook": ("facebook_combined.txt", 4039, 88234),
     "enron": ("Email-Enron.txt.gz", 36692, 183831),
     "million": (None, 1_000_000, 10_000_000),
+}
+_SHAPES: dict[str, Callable[[int], Any]] = {
+    "path": nx.path_graph,
+    "star": nx.star_graph,
+    "clique": nx.complete_graph,
+    "grid": lambda nodes: nx.grid_2d_graph(math.isqrt(nodes), math.isqrt(nodes)),
+    "powerlaw": lambda nodes: nx.barabasi_albert_graph(nodes, 3, seed=0),
+    "crumbs": lambda count: [*map(nx.path_graph, (2, 3, 4)), nx.cycle_graph(5)] * (count // 4),
+    "mixed": lambda nodes: (
+        [nx.cycle_graph(10)] * 50 + [nx.random_labeled_tree(nodes, seed=0)] + [nx.path_graph(7)] * 50
+    ),
 }
 
 
@@ -46,6 +62,10 @@ class Workload:
         nodes = torch.arange(self.num_nodes, device=self.ptr.device).split(self.ptr.diff().tolist())
         return torch.cat([torch.cartesian_prod(graph, graph) for graph in nodes]).T.contiguous()
 
+    def bond_types(self) -> Tensor:
+        """[E], the same in both directions."""
+        return (self.edge_index.sum(0) % 5).clamp(max=BOND_TYPES - 1)
+
     def random_pairs(self, count: int) -> Tensor:
         return torch.randint(self.num_nodes, (2, count), generator=torch.Generator().manual_seed(0)).to(self.ptr.device)
 
@@ -69,6 +89,8 @@ def network(nodes: int, edges: int) -> gt.Graphs:
 @cache
 def _graphs(name: str, count: int, small: bool) -> gt.Graphs:
     folder = None if small else data_folder()
+    if name in _SHAPES:
+        return gt.Graphs.from_networkx(_SHAPES[name](min(count, 9) if small else count))
     if name in _NETWORKS:
         file, nodes, edges = _NETWORKS[name]
         if folder and file:
@@ -85,9 +107,9 @@ def _graphs(name: str, count: int, small: bool) -> gt.Graphs:
     return gt.Graphs.from_networkx([_molecule(atoms, random) for atoms in sizes])
 
 
-def load(name: str, device: torch.device, small: bool = False) -> Workload:
-    """`name` is a network, such as "cora", or a batch of molecules, such as "zinc128"."""
-    kind = name.rstrip("0123456789")
-    packed = _graphs(kind, int(name.removeprefix(kind) or 1), small).host
-    edge_index = torch.from_numpy(packed.arc_ends())
-    return Workload(edge_index.to(device), packed.node_ptr.to(device))
+def load(graphs: str | gt.Graphs, mode: Mode) -> Workload:
+    """`graphs` may name a network ("cora"), a batch of molecules ("zinc128") or a shape and its size ("star500")."""
+    if isinstance(graphs, str):
+        kind = graphs.rstrip("0123456789")
+        graphs = _graphs(kind, int(graphs.removeprefix(kind) or 1), mode.small)
+    return Workload(torch.from_numpy(graphs.host.arc_ends()).to(mode.device), graphs.host.node_ptr.to(mode.device))

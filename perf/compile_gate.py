@@ -1,28 +1,27 @@
 """Compile every Triton kernel for GPUs that are not here, as its launcher really specialises it.
 
-    python -m tests.gate.compile_gate TARGET [--only WORD] [--dump DIR]
+    python -m perf.compile_gate TARGET [--only WORD] [--dump DIR]
 
 The public ops run on CPU tensors with each launch turned into a compilation. One line is printed
 for each kernel; the exit status is 1 if any breaks a limit or was never launched.
 """
 
 import argparse
-import importlib
 import json
-import pkgutil
 import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
-import gist_kernels
+from gist_triton.bench.entry_points import entry_points, name_of
 from gist_triton.ops.backend import triton_on_cpu
-from tests.gate.launches import LAUNCHES
+from perf.launches import LAUNCHES
 
 TARGETS = {
     "sm_75": GPUTarget("cuda", 75, 32),
@@ -36,30 +35,21 @@ SHARED_LIMIT = {"sm_75": 64 * 1024, "sm_80": 99 * 1024, "sm_90": 99 * 1024, "gfx
 
 
 class AbsentGPU:
-    def __init__(self, target):
+    def __init__(self, target: GPUTarget) -> None:
         self.get_current_target = lambda: target
         self.get_current_device = lambda: 0
         self.get_current_stream = lambda device=None: 0
 
 
-def registers_and_stack(compiled):
+def registers_and_stack(compiled: Any) -> list[int]:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(compiled.asm["cubin"])
         file.flush()
         usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True)
-    return [int(re.search(rf"{name}:(\d+)", usage)[1]) for name in ("REG", "STACK")]
+    return [int(re.findall(rf"{name}:(\d+)", usage)[0]) for name in ("REG", "STACK")]
 
 
-def entry_points():
-    """The kernels that are launched, which unlike their helpers have no caller among the kernels."""
-    modules = [module.name for module in pkgutil.walk_packages(gist_kernels.__path__, "gist_kernels.")]
-    values = [value for name in modules for value in vars(importlib.import_module(name)).values()]
-    functions = {id(value): value for value in values if isinstance(value, JITFunction)}.values()
-    mentioned = {name for function in functions for name in function.fn.__code__.co_names}
-    return {f"{f.fn.__module__}.{f.fn.__name__}" for f in functions if f.fn.__name__ not in mentioned}
-
-
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("target", choices=TARGETS)
     parser.add_argument("--only", default="", help="run the launches whose name contains this")
@@ -68,13 +58,13 @@ def main():
     triton.runtime.driver.set_active(AbsentGPU(TARGETS[options.target]))
     run, seen, launched, faults = JITFunction.run, set(), set(), []
 
-    def compile_only(function, *args, grid, warmup, **kwargs):
+    def compile_only(function: JITFunction, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
         compiled = run(function, *args, grid=grid, warmup=True, **kwargs)
-        launched.add(f"{function.fn.__module__}.{function.fn.__name__}")
+        launched.add(name_of(function))
         if compiled.hash in seen:
             return
         seen.add(compiled.hash)
-        row = {"launch": name, "kernel": compiled.name, "shared": compiled.metadata.shared}
+        row = {"launch": name, "kernel": name_of(function), "shared": compiled.metadata.shared}
         if options.target in TUNED:
             row["registers"], row["stack"] = registers_and_stack(compiled)
         if row.get("stack") or row["shared"] > SHARED_LIMIT[options.target]:

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
-from torch.nn.functional import leaky_relu
+from torch.nn.functional import leaky_relu, pad, scaled_dot_product_attention
 from torch_geometric.utils import scatter, softmax
 
 import gist_triton as gt
-from perf.workloads import Workload
+from gist_triton.bench.workloads import Workload
 
 Attention = Callable[..., Tensor | tuple[Tensor, Tensor]]
 
@@ -36,20 +36,45 @@ def _adjacent(work: Workload) -> Tensor:
     return joined
 
 
-def product_graph(work: Workload, bag: gt.Bag, pattern: str) -> Attention:
-    """GATv2Conv's own steps over the edges of the product graph, for a full bag."""
-    group, item = _lines(bag, pattern)
-    rows, real, _ = _padded_groups(group)
-    allowed = real[:, :, None] & real[:, None, :]
-    if pattern.startswith("L"):
-        allowed &= _adjacent(work)[item[rows][:, :, None], item[rows][:, None, :]]
-    line, target, source = allowed.nonzero().T
-    i, order = rows[line, target].sort(stable=True)
-    j, count = rows[line, source][order], bag.num_rows
+def _runs(starts: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+    """Each run's number and its members, starts[run] + 0, 1, ..., for all runs in turn."""
+    run = torch.repeat_interleave(sizes)
+    return run, torch.arange(len(run), device=run.device) + (starts - sizes.cumsum(0) + sizes)[run]
 
-    def attend(q: Tensor, k: Tensor, v: Tensor, att: Tensor) -> Tensor:
-        scores = (leaky_relu(q.index_select(0, i) + k.index_select(0, j), 0.2) * att).sum(-1)
-        return scatter(softmax(scores, i, num_nodes=count).unsqueeze(-1) * v.index_select(0, j), i, dim_size=count)
+
+def product_edges(work: Workload, bag: gt.Bag, pattern: str) -> tuple[Tensor, Tensor, Tensor]:
+    """Each edge's query row, in order, and its key row. Under a local mask, also its column of `edge_index`, or E."""
+    if pattern.startswith("G"):
+        group = _lines(bag, pattern)[0]
+        sizes = group.bincount()
+        i, place = _runs((sizes.cumsum(0) - sizes)[group], sizes[group])
+        return i, group.argsort(stable=True)[place], place
+    (subgraph, node), nodes = bag.coordinates(), torch.arange(work.num_nodes, device=bag.device)
+    source, target = torch.cat([work.edge_index, nodes.expand(2, -1)], 1)
+    degree, own = target.bincount(), node if pattern == "Ls" else bag.roots[subgraph]
+    i, place = _runs((degree.cumsum(0) - degree)[own], degree[own])
+    arc = target.argsort(stable=True)[place]
+    column = arc.clamp(max=work.edge_index.shape[1])
+    if pattern == "Ls":
+        return i, i + source[arc] - own[i], column
+    other = torch.full_like(nodes, -1).index_copy(0, bag.roots, nodes[: bag.num_roots])[source[arc]]
+    j = i + (other - subgraph[i]) * work.ptr.diff()[bag.batch[i]]
+    return i[other >= 0], j[other >= 0], column[other >= 0]
+
+
+def product_graph(work: Workload, bag: gt.Bag, pattern: str) -> Attention:
+    """The steps of GATv2Conv, or without `att` of TransformerConv, over the edges of the product graph."""
+    (i, j, column), count = product_edges(work, bag, pattern), bag.num_rows
+
+    def attend(q: Tensor, k: Tensor, v: Tensor, att: Tensor | None = None, terms: Tensor | None = None) -> Tensor:
+        query, key = q.index_select(0, i), k.index_select(0, j)
+        value = key if v is k else v.index_select(0, j)
+        if terms is not None:
+            key = key + pad(terms, (0, 0, 0, 0, 0, 1)).index_select(0, column)
+        scores = (
+            (query * key).sum(-1) * q.shape[2] ** -0.5 if att is None else (leaky_relu(query + key, 0.2) * att).sum(-1)
+        )
+        return scatter(softmax(scores, i, num_nodes=count).unsqueeze(-1) * value, i, dim_size=count)
 
     return attend
 
@@ -57,11 +82,14 @@ def product_graph(work: Workload, bag: gt.Bag, pattern: str) -> Attention:
 def dense_groups(work: Workload, bag: gt.Bag, pattern: str) -> Attention:
     rows, real, place = _padded_groups(_lines(bag, pattern)[0])
 
-    def attend(q: Tensor, k: Tensor, v: Tensor, att: Tensor) -> Tensor:
+    def attend(q: Tensor, k: Tensor, v: Tensor, att: Tensor | None = None) -> Tensor:
         q, k, v = (x.index_select(0, rows.flatten()).unflatten(0, rows.shape).transpose(1, 2) for x in (q, k, v))
-        scores = (leaky_relu(q[:, :, :, None] + k[:, :, None], 0.2) * att[:, None, None]).sum(-1)
-        weights = scores.masked_fill(~real[:, None, None], -torch.inf).softmax(-1)
-        return (weights @ v).transpose(1, 2).flatten(0, 1).index_select(0, place)
+        if att is None:
+            out = scaled_dot_product_attention(q, k, v, real[:, None, None])
+        else:
+            scores = (leaky_relu(q[:, :, :, None] + k[:, :, None], 0.2) * att[:, None, None]).sum(-1)
+            out = scores.masked_fill(~real[:, None, None], -torch.inf).softmax(-1) @ v
+        return out.transpose(1, 2).flatten(0, 1).index_select(0, place)
 
     return attend
 
@@ -79,7 +107,7 @@ def flex(work: Workload, bag: gt.Bag, pattern: str) -> Attention:
 
     def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         width = q.shape[2]
-        padded = (torch.nn.functional.pad(x, (0, max(0, 16 - width))) for x in (q, k, v))
+        padded = (pad(x, (0, max(0, 16 - width))) for x in (q, k, v))
         q, k, v = ((x[order] if pattern == "Lv" else x).transpose(0, 1)[None] for x in padded)
         out = flex_attention(q, k, v, block_mask=blocks, scale=width**-0.5)[0].transpose(0, 1)[:, :, :width]
         return out[back] if pattern == "Lv" else out

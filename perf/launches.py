@@ -1,20 +1,24 @@
 """Calls of the public ops that between them launch every kernel, at its usual and extreme shapes."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import networkx as nx
 import torch
 
 import gist_triton as gt
 from gist_triton.pyg import FusedGATConv, FusedGATv2Conv
-from tests.support import pack
 
+pack = gt.Graphs.from_networkx
 SMALL, LARGE = pack([nx.path_graph(5), nx.star_graph(40)]), pack(nx.path_graph(1030))
 # Triton makes a constant of an integer argument that equals 1.
 ONE = pack(nx.empty_graph(1))
 PAIR = [[0], [0]]
 
-LAUNCHES = {}
+LAUNCHES: dict[str, Callable[[], Any]] = {}
+sizes: dict[str, Any]
+arguments: tuple[Any, ...]
 for label, op, k, dtype in [
     ("k3", gt.gist, 3, torch.float32),
     ("k8", gt.gist, 8, torch.int32),
@@ -24,21 +28,23 @@ for label, op, k, dtype in [
     LAUNCHES[f"exact-small-{label}"] = partial(op, graphs, k, dtype=dtype)
     LAUNCHES[f"exact-large-{label}"] = partial(op, LARGE, k, dtype=dtype)
     LAUNCHES[f"exact-listed-{label}"] = partial(op, graphs, k, pairs=PAIR, dtype=dtype)
-    sizes = {3: {}, 8: {"num_hashes": 4096, "precision": 16}, 1: {"num_hashes": 1, "precision": 4}}[k]
+    sizes = {} if k == 3 else {"num_hashes": 4096, "precision": 16} if k == 8 else {"num_hashes": 1, "precision": 4}
     LAUNCHES[f"sketch-all-{label}"] = partial(op, graphs, k, method="sketch", **sizes)
     LAUNCHES[f"sketch-listed-{label}"] = partial(op, graphs, k, pairs=PAIR, method="sketch", **sizes)
 
 
-def backward(*outputs):
+def backward(*outputs: torch.Tensor) -> None:
     torch.autograd.backward(outputs, [torch.ones_like(out) for out in outputs])
 
 
-def subgraph(pattern, graphs, heads, width, value_width, dtype, everything):
+def subgraph(
+    pattern: str, graphs: gt.Graphs, heads: int, width: int, value_width: int, dtype: torch.dtype, everything: bool
+) -> None:
     """`everything` adds att, edge terms and dropout; without it the score is a dot product and v is k."""
     bag = gt.Bag(graphs)
     leaf = partial(torch.zeros, dtype=dtype, requires_grad=True)
     q, k, v = (leaf(bag.num_rows, heads, size) for size in (width, width, value_width))
-    options = {"att": leaf(heads, width), "dropout_p": 0.1} if everything else {}
+    options: dict[str, Any] = {"att": leaf(heads, width), "dropout_p": 0.1} if everything else {}
     if everything and pattern.startswith("L"):
         options["loop_attr"] = leaf(graphs.num_nodes, heads, width)
     backward(gt.subgraph_attention(q, k, v if everything else k, bag, pattern, **options))
@@ -56,11 +62,20 @@ for label, arguments in {
     LAUNCHES[f"subgraph-{label}"] = partial(subgraph, *arguments)
 
 
-def gist_attention(graphs, heads, width, value_width, dtype, table_rows, deterministic, dropout_p):
+def gist_attention(
+    graphs: gt.Graphs,
+    heads: int,
+    width: int,
+    value_width: int,
+    dtype: torch.dtype,
+    table_rows: int | None,
+    deterministic: bool,
+    dropout_p: float,
+) -> None:
     leaf = partial(torch.zeros, dtype=dtype, requires_grad=True)
     q, k, v = (leaf(graphs.num_nodes, heads, size) for size in (width, width, value_width))
     e = leaf(table_rows or graphs.num_pairs, heads, width)
-    index = table_rows and torch.zeros(graphs.num_pairs, dtype=torch.int64)
+    index = torch.zeros(graphs.num_pairs, dtype=torch.int64) if table_rows else None
     torch.use_deterministic_algorithms(deterministic)
     backward(*gt.gist_attention(q, k, v, e, graphs, index=index, dropout_p=dropout_p))
     torch.use_deterministic_algorithms(False)
@@ -79,7 +94,7 @@ LAUNCHES["table-k8-edges"] = partial(
 )
 
 
-def fused_layer(kind, heads, width, edge_dim, dtype):
+def fused_layer(kind: type, heads: int, width: int, edge_dim: int | None, dtype: torch.dtype) -> None:
     layer, edge_index = kind(3, width, heads, edge_dim=edge_dim, dropout=0.1).to(dtype), torch.zeros(2, 600).long()
     backward(layer(torch.zeros(4, 3, dtype=dtype), edge_index, edge_dim and torch.zeros(600, edge_dim, dtype=dtype)))
 

@@ -1,15 +1,17 @@
 """Measuring one case beside its baselines."""
 
 import gc
+import platform
+import re
 import warnings
-from importlib.metadata import version
+from importlib.metadata import distributions
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from perf import measure
-from perf.cases import CASES
-from perf.contest import Call
+from gist_triton.bench import measure
+from gist_triton.bench.contest import Call, Case, Mode
 
 
 def _figures(call: Call, device: torch.device, budget: float) -> dict[str, float]:
@@ -17,41 +19,51 @@ def _figures(call: Call, device: torch.device, budget: float) -> dict[str, float
 
 
 def compare(
-    name: str, device_name: str, small: bool, budget: float, baselines: bool = True, memory_share: float = 1.0
+    case: Case, device_name: str, small: bool, budget: float, baselines: str | None = "", memory_share: float = 1.0
 ) -> dict[str, Any]:
-    """A baseline that fails, for want of memory say, is recorded and the rest go on."""
+    """`baselines` is a regular expression for the ones to run, or None for none.
+
+    A baseline that fails, for want of memory say, is recorded and the rest go on.
+    """
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
     torch.compiler.reset()
     device = torch.device(device_name)
     if device.type == "cuda":
         torch.cuda.set_per_process_memory_fraction(memory_share)
-    contest = CASES[name](device, small)
+    contest, threads = case(Mode(device, small)), torch.get_num_threads()
+    torch.set_num_threads(contest.threads or threads)
     result: dict[str, Any] = {**_figures(contest.ours, device, budget), "baselines": {}}
     returned = contest.ours()
-    result["result_mb"] = sum(x.nbytes for x in (returned if isinstance(returned, tuple) else [returned])) / 1e6
+    result["result_mb"] = (
+        sum(getattr(x, "nbytes", 0) for x in (returned if type(returned) is tuple else [returned])) / 1e6
+    )
     del returned
     if contest.prepared is not None:
         result["prepared_ms"] = 1e3 * measure.seconds(contest.prepared, device, budget)
     if contest.least_bytes:
         result["gb_per_s"] = contest.least_bytes / result.get("prepared_ms", result["ms"]) / 1e6
-    for label, build in contest.baselines.items() if baselines else ():
+    for label, build in contest.baselines.items():
+        if baselines is None or not re.search(baselines, label):
+            continue
         try:
             gc.collect()
             torch.cuda.empty_cache()
             result["baselines"][label] = _figures(build(), device, budget)
         except Exception as error:
             result["baselines"][label] = {"error": repr(error)[:300]}
+    torch.set_num_threads(threads)
     return result
 
 
 def describe(device_name: str, small: bool) -> dict[str, Any]:
     device = torch.device(device_name)
-    with open("/proc/cpuinfo") as lines:
-        cpu = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), "unknown")
+    about = Path("/proc/cpuinfo").read_text() if platform.system() == "Linux" else ""
+    cpu = next(iter(re.findall(r"model name\s*: (.*)", about)), platform.machine())
+    names = ("torch", "triton", "numba", "torch-geometric")
     return {
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu,
         "threads": torch.get_num_threads(),
-        "versions": {name: version(name) for name in ("torch", "triton", "numba", "torch-geometric")},
+        "versions": {name: found.version for name in names for found in distributions(name=name)},
         "copy_gb_per_s": measure.copy_bandwidth(device, 1 << (24 if small else 30)) / 1e9,
     }

@@ -20,7 +20,7 @@ def test_every_kernel_compiles_within_limits(version, target):
         if not OLDEST.is_dir():
             pytest.skip("Triton 3.6 is not installed; run make test")
         environment["PYTHONPATH"] = str(OLDEST)
-    command = [sys.executable, "-m", "tests.gate.compile_gate", target]
+    command = [sys.executable, "-m", "perf.compile_gate", target]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-4000:]
     assert '"kernel"' in done.stdout

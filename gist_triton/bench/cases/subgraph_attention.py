@@ -1,0 +1,71 @@
+"""Subgraph attention under each mask."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+import gist_triton as gt
+from gist_triton.bench import workloads
+from gist_triton.bench.baselines import attention
+from gist_triton.bench.contest import Call, Case, Contest, Mode
+
+# Eager PyG keeps about eight tensors of edges × heads × width. Global masks take the graphs that fit.
+_BASELINE_VALUES = {"cpu": 2**28, "cuda": 2**30}
+
+
+def _what_fits(work: workloads.Workload, pattern: str, values: int) -> workloads.Workload:
+    room, kept = _BASELINE_VALUES[work.ptr.device.type] // values, []
+    for n in work.ptr.diff().tolist():
+        edges = n ** (4 if pattern == "G" else 3)
+        kept.append(edges <= room)
+        room -= edges * kept[-1]
+    return work.subset(kept)
+
+
+def masked(
+    pattern: str,
+    graphs: str | gt.Graphs,
+    mode: Mode,
+    heads: int = 4,
+    width: int = 8,
+    additive: bool = True,
+    share: float = 1.0,
+) -> Contest:
+    work, local = workloads.load(graphs, mode), pattern.startswith("L")
+    work = work if local or share < 1 else _what_fits(work, pattern, heads * width)
+    bag = gt.Bag.seeded_sample(work.graphs(), share, 0)
+    q, k, v, incoming = (mode.randn(bag.num_rows, heads, width) for _ in range(4))
+    inputs = [x.requires_grad_() for x in (q, k, v, mode.randn(heads, width) / width)[: 3 + additive]]
+
+    def ours(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, att: torch.Tensor | None = None) -> torch.Tensor:
+        return gt.subgraph_attention(q, k, v, bag, pattern, att=att)
+
+    def baseline(build: Callable[..., attention.Attention], compiled: bool) -> Call:
+        function = build(work, bag, pattern)
+        return mode.passes(torch.compile(function) if compiled else function, inputs, [incoming])
+
+    # Forward reads q, k, v and writes out; backward reads those and the gradient, and writes three more.
+    contest = Contest(mode.passes(ours, inputs, [incoming]), least_bytes=(12 if mode.training else 4) * q.nbytes)
+    if additive or local:
+        contest.baselines["eager PyG"] = partial(baseline, attention.product_graph, False)
+        contest.baselines["compiled PyG"] = partial(baseline, attention.product_graph, True)
+    if not local:
+        contest.baselines["compiled dense torch" if additive else "SDPA"] = partial(
+            baseline, attention.dense_groups, additive
+        )
+    elif not additive and share == 1 and mode.device.type == "cuda":  # it has no backward on the CPU
+        contest.baselines["FlexAttention"] = partial(baseline, attention.flex, True)
+    return contest
+
+
+CASES: dict[str, Case] = {
+    f"{pattern}-{name}-4x{width}{'' if additive else '-dot'}": partial(
+        masked, pattern, name, width=width, additive=additive
+    )
+    for pattern in ("Ls", "Lv", "Gs", "Gv", "G")
+    for name in ("zinc128", "peptides16")
+    for width, additive in ((8, True), (32, True), (32, False))
+    # No baseline can hold the G mask of a peptide.
+    if (pattern, name) != ("G", "peptides16")
+}
