@@ -8,7 +8,7 @@ BENCH ?= $(QUICK)
 BASE ?= HEAD~1
 NEW ?= HEAD
 
-.PHONY: demo test lint gpu-check bench bench-compare bench-html figures
+.PHONY: demo test lint install-check gpu-check bench bench-compare bench-html figures
 
 demo: .venv/.demo
 	$(BIN)/gist-triton demo
@@ -20,6 +20,9 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+install-check:
+	PYTHON=$(PYTHON) TORCH=$(TORCH) .ci/install-check
 
 # Uses the Python at hand and installs nothing, since GPU machines often have no network.
 gpu-check:

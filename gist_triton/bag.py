@@ -16,7 +16,7 @@ from gist_kernels.subgraph_attention.problem import Axis
 from gist_triton.eager import eager
 from gist_triton.graphs import Graphs, check_graphs
 from gist_triton.indices import check_sorted, integers
-from gist_triton.limits import MAX_NODES, require_memory, whole_number
+from gist_triton.limits import MAX_G_ROWS, MAX_NODES, require_memory, whole_number
 
 PATTERNS = ("Gs", "Gv", "Ls", "Lv", "G")
 
@@ -57,7 +57,8 @@ class Bag:
             raise ValueError(f"roots run from {kept[0]} to {kept[-1]}, out of range for {len(nodes)} nodes")
         root_ptr = kept.searchsorted(node_ptr)
         rows = np.diff(root_ptr) * np.diff(node_ptr)
-        whole_number("the rows of one graph's bag", int(rows.max(initial=0)), 0, MAX_NODES)
+        most_rows = whole_number("the rows of one graph's bag", int(rows.max(initial=0)), 0, MAX_NODES)
+        self._allows_g = most_rows <= MAX_G_ROWS
         self.graphs, self.num_roots, self.num_rows = graphs, len(kept), int(rows.sum())
         require_memory(8 * self.num_rows, torch.device("cpu"), f"{self.num_rows:,} rows", "Use Bag.sample.")
         row_graph = np.arange(graphs.num_graphs).repeat(rows)
@@ -128,6 +129,8 @@ class Bag:
     def layout(self, pattern: str) -> tuple[Axis, Arcs | None]:
         """What the kernels need of a mask: the axis that it acts along, and a local mask's neighbour list."""
         check_pattern(pattern)
+        if pattern == "G" and not self._allows_g:
+            raise ValueError(f'the "G" mask takes up to {MAX_G_ROWS:,} rows a graph; use Bag.sample or another mask')
         packed, across = self.graphs.packed, pattern in ("Gv", "Lv")
         item_ptr = self._row_ptr if pattern == "G" else self._root_ptr if across else packed.node_ptr
         if pattern.startswith("G"):

@@ -90,7 +90,7 @@ def _test_commands(on_gpu: bool, small: bool) -> dict[str, list[str]]:
     """The tests are mostly compilation, so they are dealt out to many processes."""
     files = [path for path in sorted((ROOT / "tests").rglob("test_*.py")) if re.search(r"\(device\b", path.read_text())]
     pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *map(str, files)]
-    pytest += ["--backend", "gpu" if on_gpu else "numba"]
+    pytest += ["--backend", "gpu", "--huge"] if on_gpu else ["--backend", "numba"]
     sanitizer = ["compute-sanitizer", "--error-exitcode", "1", "--report-api-errors", "no"] if on_gpu else []
     groups = {"small cases": ([*sanitizer, *pytest, "-m", "sanitize"], 4), "tests": (pytest, 0 if small else 9)}
     commands = {}

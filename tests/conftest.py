@@ -15,6 +15,7 @@ BACKENDS = ["numba", *(["interpreter" if INTERPRETED else "gpu"] if HAS_TRITON e
 
 def pytest_addoption(parser):
     parser.addoption("--backend", choices=["numba", "interpreter", "gpu"], help="run only this back end's tests")
+    parser.addoption("--huge", action="store_true", help="also run the tests that need about 10 GB")
     parser.addoption("--shard", nargs=2, type=int, default=(0, 1), metavar=("I", "N"), help="run every Nth test")
 
 
@@ -23,6 +24,8 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [
             item for item in items if hasattr(item, "callspec") and item.callspec.params.get("device") == backend
         ]
+    if not config.getoption("huge"):
+        items[:] = [item for item in items if not item.get_closest_marker("huge")]
     first, step = config.getoption("shard")
     items[:] = items[first::step]
 
@@ -30,6 +33,7 @@ def pytest_collection_modifyitems(config, items):
 def pytest_configure(config):
     config.addinivalue_line("markers", "sanitize: small enough for the GPU check to run under compute-sanitizer")
     config.addinivalue_line("markers", "compiled: too large for the interpreter; runs on Numba and on a GPU")
+    config.addinivalue_line("markers", "huge: passes 2³¹ elements; runs only with --huge")
     if hasattr(config, "workerinput"):
         # Spinning OpenMP threads would take the other workers' cores. Tests of threads set their own count.
         torch.set_num_threads(1)

@@ -24,6 +24,6 @@ def main(argv: Sequence[str] | None = None) -> None:
     try:
         arguments.run(arguments)
     except (ValueError, OSError, MemoryError, ImportError) as error:
-        sys.exit(f"gist-triton: {error}")
+        sys.exit(f"gist-triton: {str(error) or 'out of memory'}")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -3,9 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from gist_triton.data import text
 from gist_triton.data.source import TableOptions
 from gist_triton.data.text import Row
+from gist_triton.limits import require_memory
+
+_BYTES_HELD_PER_BYTE = 10
 
 
 def columns_named(header: list[str], name: str) -> list[int]:
@@ -46,35 +51,38 @@ def _smiles_column(path: Path, line: int, header: list[str], wanted: str | None)
     return found[0]
 
 
-def _bare_list(path: Path, options: TableOptions) -> list[Row]:
-    """A SMILES on each line, then perhaps a name, in which nothing is quoted."""
-    rows: list[Row] = []
+def _smi_rows(path: Path, options: TableOptions) -> tuple[list[Row], bool]:
+    """The rows of a .smi file, and whether the first is a header. The last column, a name, may hold spaces."""
     with text.open_text(path) as file:
-        for line, content in enumerate(file, 1):
-            if line > options.skip_lines and content.strip() and not content.lstrip().startswith(("#", "%")):
-                rows.append((line, content.strip().split(options.separator, 1)))
-    return rows
+        lines = [(line, content.strip()) for line, content in enumerate(file, 1) if line > options.skip_lines]
+    lines = [(line, content) for line, content in lines if content and not content.startswith(("#", "%"))]
+
+    def cells(content: str, most: int) -> list[str]:
+        separator = "\t" if "\t" in content else None
+        return [cell.strip() for cell in content.split(options.separator or separator, most - 1)]
+
+    first = cells(lines[0][1], 0) if lines else [""]
+    has_header = first[0].lower() == "smiles" if options.header is None else options.header
+    return [(line, cells(content, len(first) if has_header else 2)) for line, content in lines], has_header
 
 
 def read_molecule_table(path: Path, options: TableOptions) -> MoleculeTable:
+    require_memory(_BYTES_HELD_PER_BYTE * path.stat().st_size, torch.device("cpu"), str(path), "Split the file.")
     with text.explained(path):
-        bare = text.extension(path) == ".smi" or options.header is False
         separator = options.separator or text.find_separator(path, options.skip_lines, comments_below=False)
-        rows = _bare_list(path, options) if text.extension(path) == ".smi" else []
-        if rows and options.header is not False and (options.header or rows[0][1][0].lower() == "smiles"):
-            bare, rows = False, []
-        rows = rows or list(text.rows(path, separator, options.skip_lines, comments_below=bare))
+        if text.extension(path) == ".smi":
+            rows, has_header = _smi_rows(path, options)
+        else:
+            rows = list(text.rows(path, separator, options.skip_lines, comments_below=False))
+            has_header = options.header is not False
     if not rows:
         raise ValueError(f"{path} is empty")
-    if bare:
-        width = max(len(cells) for _, cells in rows)
-        header, column = ["smiles", "name", *(f"column_{at + 1}" for at in range(2, width))][:width], 0
-    else:
+    if has_header:
         header_line, header = rows.pop(0)
         column = _smiles_column(path, header_line, header, options.smiles_column)
+    else:
+        header, column = ["smiles", *(f"column_{at + 1}" for at in range(1, max(len(row[1]) for row in rows)))], 0
     for line, cells in rows:
-        if text.extension(path) == ".smi" and header[-1].lower() == "name" and len(cells) > len(header):
-            cells[len(header) - 1 :] = [separator.join(cells[len(header) - 1 :])]
         if any(cells[len(header) :]):
             raise ValueError(
                 f"{path}: line {line} has {len(cells)} columns, but the header has {len(header)}. "

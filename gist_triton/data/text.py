@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+from gist_triton.limits import MAX_FILE_BYTES, whole_number
+
 Row = tuple[int, list[str]]  # a line number, from 1, and its cells
 
 # Two names and then a weight, whose decimal comma or attribute dictionary is no separator.
@@ -16,6 +18,7 @@ _SPACED_EDGE = re.compile(r"[^\s,;]+ +[^\s,;]+ +([-+]?\d+,\d+$|\{)")
 
 
 def open_text(path: Path) -> TextIO:
+    whole_number(f"the size in bytes of {path}", path.stat().st_size, 0, MAX_FILE_BYTES)
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     return opener(path, "rt", encoding="utf-8-sig")  # type: ignore[return-value]
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from gist_triton.bag import PATTERNS, Bag
 from gist_triton.graphs import Graphs
+from gist_triton.limits import require_memory
 from gist_triton.models.common import GraphModel, pooled
 from gist_triton.nn.embedding import FeatureEmbedding, mlp
 from gist_triton.nn.subgraph import PointAggregation
@@ -17,6 +18,8 @@ from gist_triton.ops.point import POINTS, point_rows
 from gist_triton.ops.subgraph_attention import subgraph_attention
 
 MAX_DISTANCE, INFERENCE_DRAWS = 5, 5
+# About this many tensors of rows × dim exist at once, and a block keeps as many for backward.
+_ROW_COPIES = 6
 
 
 class _Block(nn.Module):
@@ -128,6 +131,10 @@ class Subgraphormer(GraphModel):
         return torch.stack([self._on_bag(x, bag, bonds, encodings, nodes) for bag in bags]).mean(0)
 
     def _on_bag(self, x: Tensor, bag: Bag, bonds: Tensor | None, encodings: list[Tensor], nodes: bool) -> Tensor:
+        size = bag.num_rows * x.shape[1] * x.itemsize * _ROW_COPIES * (1 + len(self.blocks) * torch.is_grad_enabled())
+        require_memory(
+            size, bag.device, f"A bag of {bag.num_rows:,} rows", "Set max_rows or share, or batch fewer graphs."
+        )
         (subgraph, node), graphs, hops = bag.coordinates(), bag.graphs, root_distances(bag)
         x = x.index_select(0, node) + self.marks(hops.clamp(max=MAX_DISTANCE).masked_fill(hops < 0, MAX_DISTANCE + 1))
         if self.join_encodings is not None:

@@ -2,6 +2,8 @@
 
 import importlib
 import importlib.util
+import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -30,9 +32,25 @@ def uses_triton(device: torch.device) -> bool:
 
 
 @cache
+def _find_writable_cache() -> tempfile.TemporaryDirectory[str] | None:
+    """Triton cannot compile without one. The folder that this returns lasts as long as the process."""
+    settings = importlib.import_module("triton").knobs.cache
+    try:
+        os.makedirs(settings.dir, exist_ok=True)
+        tempfile.TemporaryFile(dir=settings.dir).close()
+    except OSError:
+        folder = tempfile.TemporaryDirectory()
+        settings.dir = folder.name
+        return folder
+    return None
+
+
+@cache
 def _module(op: str, triton: bool) -> ModuleType:
     if triton and importlib.util.find_spec("triton") is None:
         raise ImportError("GPU tensors need Triton: install triton>=3.6, or move the inputs to the CPU")
+    if triton:
+        _find_writable_cache()
     return importlib.import_module(f"gist_kernels.{op}.{'gpu' if triton else 'cpu'}")
 
 

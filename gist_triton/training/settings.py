@@ -88,9 +88,9 @@ PRESETS = {
         "gist": Settings("gist", {"k": 4}, epochs=100, learning_rate=3e-3, frozen_share=0.2),
         "subgraphormer": Settings(
             "subgraphormer",
-            {"dim": 48, "blocks": 5},
-            epochs=40,
-            batch_size=16,
+            {"dim": 48, "blocks": 5, "residual": True},
+            epochs=32,
+            batch_size=24,
             learning_rate=3e-3,
             frozen_share=0.25,
             precision="mixed",

@@ -11,9 +11,9 @@ import gist_triton as gt
 from gist_triton.ops.backend import kernels
 
 pyg = pytest.importorskip("torch_geometric")
-from torch_geometric.nn import GAT, GATConv, GATv2Conv  # noqa: E402
+from torch_geometric.nn import GAT, GATConv, GATv2Conv
 
-from gist_triton.pyg import FusedGATConv, FusedGATv2Conv  # noqa: E402
+from gist_triton.pyg import FusedGATConv, FusedGATv2Conv
 
 both_layers = pytest.mark.parametrize("kind", [GATv2Conv, GATConv])
 # Directed, with a repeat, self loops, and a node (3) that receives nothing. The last sources receive nothing either.

@@ -2,13 +2,23 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
 
 Kernel = Callable[..., Any]
+
+
+class _OptionalCache(FunctionCache):
+    """With `cache=True`, a full disk would fail the call that compiled."""
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(sig, data)
 
 
 @cache
@@ -29,6 +39,9 @@ def kernel(*variant: object) -> Callable[[Kernel], Kernel]:
     def compile_lazily(function: Kernel) -> Kernel:
         identity = repr((variant, _shared_source_digest(), numba.config.BOUNDSCHECK))
         function.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
-        return numba.njit(function, nogil=True, cache=True, error_model="numpy")
+        compiled = numba.njit(function, nogil=True, error_model="numpy")
+        with suppress(RuntimeError):  # Numba found no folder that it can write to
+            compiled._cache = _OptionalCache(function)
+        return compiled
 
     return compile_lazily
