@@ -40,6 +40,7 @@ bench-html: .venv/.asv
 
 figures: .venv/.dev
 	$(BIN)/python -m perf.figures
+	$(BIN)/python -m perf.tables
 
 .venv/.asv: .venv/.dev
 	test -e ~/.asv-machine.json || $(BIN)/asv machine --yes

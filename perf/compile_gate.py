@@ -12,6 +12,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,19 @@ def registers_and_stack(compiled: Any) -> list[int]:
     return [int(re.findall(rf"{name}:(\d+)", usage)[0]) for name in ("REG", "STACK")]
 
 
+def traffic(compiled: Any, registers: int) -> dict[str, Any]:
+    """The global loads and stores in the PTX by their bits, and the warps that fit on one of an H100's SMs."""
+    counts: dict[str, Counter[int]] = {"ld": Counter(), "st": Counter()}
+    for kind, lanes, bits in re.findall(r"\b(ld|st)\.global[\w.:]*?(?:\.v(\d))?\.[bfsu](\d+)\s", compiled.asm["ptx"]):
+        counts[kind][int(lanes or 1) * int(bits)] += 1
+    for size in re.findall(r"cp\.async\.c[ag]\.shared\.global[^,]*,[^,]*, (\w+)", compiled.asm["ptx"]):
+        counts["ld"][8 * int(size, 0)] += 1
+    warps = compiled.metadata.num_warps
+    by_registers = 65536 // (32 * warps * -(-registers // 8) * 8)
+    programs = min(32, 64 // warps, by_registers, 228 * 1024 // (compiled.metadata.shared + 1024))
+    return {"resident_warps": programs * warps, "loads": counts["ld"], "stores": counts["st"]}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("target", choices=TARGETS)
@@ -67,6 +81,7 @@ def main() -> None:
         row = {"launch": name, "kernel": name_of(function), "shared": compiled.metadata.shared}
         if options.target in TUNED:
             row["registers"], row["stack"] = registers_and_stack(compiled)
+            row.update(traffic(compiled, row["registers"]))
         if row.get("stack") or row["shared"] > SHARED_LIMIT[options.target]:
             faults.append(f"spills or has too much shared memory: {row}")
         print(json.dumps(row), flush=True)

@@ -1,7 +1,8 @@
 """Draw the figures of the docs from committed results: `python -m perf.figures`."""
 
-import json
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -9,12 +10,14 @@ from matplotlib.figure import Figure
 
 import gist_triton as gt
 from gist_triton.bag import PATTERNS
+from gist_triton.bench.report import speed_up
+from perf import measured
 
 ROOT = Path(__file__).parents[1]
 
 
 def exact_or_sketch() -> Figure:
-    results = json.loads((ROOT / "perf" / "results" / "scaling-cpu.json").read_text())
+    results = measured.load("scaling-cpu")
     figure = Figure(figsize=(12, 3.8), layout="constrained")
     panels = {"all": "All pairs", "listed": "20,000 listed pairs", "error": "Sketch error"}
     for axes, (prefix, title) in zip(figure.subplots(1, 3), panels.items(), strict=True):
@@ -27,6 +30,62 @@ def exact_or_sketch() -> Figure:
         axes.grid(alpha=0.3)
         axes.legend()
     figure.suptitle("k = 3 on {device}, {threads} threads".format(**results["machine"]))
+    return figure
+
+
+def _strips(axes: Any, title: str, label: str, value: Callable[[dict[str, Any]], float | None]) -> None:
+    """A row of dots for each op, with one dot for each case that has this value."""
+    for shift, name, colour, legend in (
+        (-0.15, "cpu", "tab:blue", "usual"),
+        (0.15, "sweep-cpu", "tab:orange", "sweep"),
+    ):
+        dots = [
+            (found, row + shift)
+            for row, pattern in enumerate(measured.FAMILIES.values())
+            for case in measured.cases(name, pattern).values()
+            if (found := value(case))
+        ]
+        axes.scatter(*zip(*dots, strict=True), color=colour, alpha=0.6, s=22, label=legend)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_yticks(range(len(measured.FAMILIES)), measured.FAMILIES)
+    axes.set(title=title, xlabel=label, xscale="log", ylim=(len(measured.FAMILIES) - 0.5, -0.5))
+    axes.xaxis.set_major_formatter("{x:g}×")
+    axes.xaxis.set_minor_formatter("")
+    axes.grid(alpha=0.3)
+
+
+def _memory_saving(case: dict[str, Any]) -> float | None:
+    """Peaks under a megabyte are too small to measure."""
+    peaks = [theirs["peak_mb"] for theirs in case["baselines"].values() if "peak_mb" in theirs]
+    return min(peaks) / case["peak_mb"] if peaks and case["peak_mb"] > 1 else None
+
+
+def overview() -> Figure:
+    machine, figure = measured.load("cpu")["machine"], Figure(figsize=(13, 4), layout="constrained")
+    speed, memory, floor = figure.subplots(1, 3, sharey=True)
+    _strips(speed, "Speed-up", "fastest baseline's time / ours", speed_up)
+    _strips(memory, "Memory saved", "leanest baseline's peak / ours", _memory_saving)
+    _strips(
+        floor,
+        "Distance from the bandwidth floor",
+        "our time / time to copy the least bytes",
+        lambda case: case.get("gb_per_s") and machine["copy_gb_per_s"] / case["gb_per_s"],
+    )
+    speed.legend(loc="lower right")
+    figure.suptitle("{device}, {threads} threads; no GPU has been measured".format(**machine))
+    return figure
+
+
+def growth() -> Figure:
+    results, figure = measured.load("growth-cpu"), Figure(figsize=(12, 4), layout="constrained")
+    for axes, (key, label) in zip(figure.subplots(1, 2), {"ms": "ms", "peak_mb": "peak MB"}.items(), strict=True):
+        for at, (name, law) in enumerate(results["laws"].items()):
+            sizes, values = ([point[column] for point in law["points"]] for column in ("size", key))
+            axes.loglog(sizes, values, "o-" if at < 10 else "s--", label=name)
+        axes.set(xlabel="size", ylabel=label)
+        axes.grid(alpha=0.3)
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    figure.suptitle("Tenfold growth on {device}, {threads} threads".format(**results["machine"]))
     return figure
 
 
@@ -45,5 +104,5 @@ def masks() -> Figure:
 
 
 if __name__ == "__main__":
-    for name, draw in {"exact-or-sketch": exact_or_sketch, "masks": masks}.items():
-        draw().savefig(ROOT / "docs" / "figures" / f"{name}.png", dpi=90)
+    for draw in (exact_or_sketch, overview, growth, masks):
+        draw().savefig(ROOT / "docs" / "figures" / f"{draw.__name__.replace('_', '-')}.png", dpi=90)

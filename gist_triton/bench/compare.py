@@ -43,6 +43,8 @@ def compare(
         result["prepared_ms"] = 1e3 * measure.seconds(contest.prepared, device, budget)
     if contest.least_bytes:
         result["gb_per_s"] = contest.least_bytes / result.get("prepared_ms", result["ms"]) / 1e6
+    if contest.floor is not None:
+        result["floor_ms"] = 1e3 * measure.seconds(contest.floor, device, budget)
     for label, build in contest.baselines.items():
         if baselines is None or not re.search(baselines, label):
             continue

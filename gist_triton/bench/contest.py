@@ -40,6 +40,7 @@ class Contest:
     ours: Call
     baselines: dict[str, Callable[[], Call]] = field(default_factory=dict)
     least_bytes: int = 0  # each input read once and each output written once
+    floor: Call | None = None  # the same traffic and fresh results, with next to no arithmetic
     prepared: Call | None = None  # ours again, given the `Graphs` that `ours` builds on the host
     threads: int | None = None  # for both sides; by default torch's
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-HEADER = """| Case | ms (given `Graphs`) | Peak MB | Share of copy bandwidth | Speed-up over (their peak) |
+HEADER = """| Case | ms (given `Graphs`) | Peak MB | Share of copy bandwidth (time over floor) | Speed-up over (their peak) |
 |---|--:|--:|--:|---|"""
 
 
@@ -33,6 +33,7 @@ def row(name: str, case: dict[str, Any], copy_gb_per_s: float | None) -> str:
     if "error" in case:
         return f"| {name} | | | | failed: {case['error']} |"
     share = f"{case['gb_per_s'] / copy_gb_per_s:.0%}" if copy_gb_per_s and "gb_per_s" in case else ""
+    share += f" ({case['ms'] / case['floor_ms']:.1f}×)" if "floor_ms" in case else ""
     others = ", ".join(_baseline(label, theirs, case) for label, theirs in case["baselines"].items())
     prepared = f" ({_number(case['prepared_ms'])})" if "prepared_ms" in case else ""
     return f"| {name} | {_number(case['ms'])}{prepared} | {_number(case['peak_mb'])} | {share} | {others} |"

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from gist_kernels.adjacency.arcs import Arcs
@@ -49,7 +48,7 @@ def _allocate_gradients(
 ) -> Outputs:
     rows = [fresh(q, (0,) if tensor is None else tensor.shape) for tensor in (q, k, v)]
     summed = accumulation_dtype(q.dtype)
-    return *rows, *(fresh(q, (0,) if tensor is None else tensor.shape, summed).zero_() for tensor in (att, terms))
+    return *rows, *[q.new_zeros((0,) if tensor is None else tensor.shape, dtype=summed) for tensor in (att, terms)]
 
 
 def _forward(inputs: tuple[Any, ...], outputs: Outputs) -> None:
@@ -61,7 +60,7 @@ def _backward(inputs: tuple[Any, ...], incoming: Outputs, outputs: Outputs, grad
     launchers.backward(_problem(inputs), dense_rows(incoming[0]), *outputs, Gradients(*gradients))
 
 
-define_attention("attend", _PARAMETERS, 1, 5, _allocate, _forward, _allocate_gradients, _backward)
+_attend = define_attention("attend", _PARAMETERS, 1, 5, _allocate, _forward, _allocate_gradients, _backward)
 
 
 def attend(
@@ -76,7 +75,7 @@ def attend(
     dropout_p: float,
 ) -> Tensor:
     """Arguments are as in `Problem`, and already checked."""
-    return torch.ops.gist_triton.attend(
+    return _attend(
         q,
         k,
         None if v is k else v,
@@ -86,6 +85,6 @@ def attend(
         *((None,) * 3 if axis is None else axis[:3]),
         *((None,) * len(Arcs._fields) if arcs is None else arcs),
         axis is not None and axis.across,
-        factor,
-        dropout_p,
+        float(factor),
+        float(dropout_p),
     )[0]

@@ -21,6 +21,8 @@ def accumulation_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 def _autocast_dtype(tensor: Tensor) -> torch.dtype:
+    if not torch._C._is_any_autocast_enabled():
+        return tensor.dtype
     device = tensor.device.type
     if tensor.is_floating_point() and tensor.dtype != torch.float64 and torch.is_autocast_enabled(device):
         return torch.get_autocast_dtype(device)
@@ -33,13 +35,18 @@ def autocast(tensor: Tensor) -> Tensor:
     return tensor if dtype == tensor.dtype else tensor.to(dtype)
 
 
+def _fits(tensor: Tensor, shape: dict[str, int | None]) -> bool:
+    for size, found in zip(shape.values(), tensor.shape, strict=False):
+        if size is not None and size != found:
+            return False
+    return tensor.dim() == len(shape)
+
+
 def checked(name: str, tensor: Tensor, shape: dict[str, int | None], like: Tensor) -> Tensor:
     """`tensor` after autocast, if it has the sizes that `shape` fixes and the dtype and device of `like`."""
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a tensor, not a {type(tensor).__name__}")
-    if tensor.dim() != len(shape) or any(
-        size is not None and size != found for size, found in zip(shape.values(), tensor.shape, strict=True)
-    ):
+    if not _fits(tensor, shape):
         wanted = ", ".join(label if size is None else f"{label}={size}" for label, size in shape.items())
         raise ValueError(f"{name} must have shape [{wanted}], not {list(tensor.shape)}")
     if tensor.device != like.device:

@@ -44,7 +44,7 @@ def _backward(inputs: tuple[Any, ...], incoming: Outputs, outputs: Outputs, grad
     kernels("gist_attention", outputs[0].device).backward(_problem(inputs), incoming, outputs, gradients)
 
 
-define_attention("gist_attention", _PARAMETERS, 2, 4, _allocate, _forward, _allocate_gradients, _backward)
+_attend = define_attention("gist_attention", _PARAMETERS, 2, 4, _allocate, _forward, _allocate_gradients, _backward)
 
 
 def _check_index(index: Tensor, graphs: Graphs, e: Tensor) -> None:
@@ -89,4 +89,4 @@ def gist_attention(
     if index is not None:
         _check_index(index, graphs, e)
     seed, scale = dropout_seed(dropout_p, q.device), q.shape[2] ** -0.5 if scale is None else scale
-    return torch.ops.gist_triton.gist_attention(q, k, v, e, index, seed, *graphs.packed[:3], scale, dropout_p)[:2]
+    return _attend(q, k, v, e, index, seed, *graphs.packed[:3], float(scale), float(dropout_p))[:2]

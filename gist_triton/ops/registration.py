@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 _LIBRARY = torch.library.Library("gist_triton", "FRAGMENT")
+_PLAIN = frozenset([Tensor, torch.nn.Parameter, type(None)])
 
 Outputs = tuple[Tensor, ...]
 
@@ -22,6 +23,12 @@ def define(name: str, schema: str, compute: Callable[..., Any], fake: Callable[.
     return getattr(torch.ops.gist_triton, name).default
 
 
+def _unobserved(tensors: tuple[Any, ...]) -> bool:
+    """Whether no tracer, tensor subclass or profiler is there to see an op, so that a dispatch would only cost time."""
+    watched = torch._C._len_torch_dispatch_stack() or torch.autograd._profiler_enabled()
+    return not watched and _PLAIN.issuperset(map(type, tensors))
+
+
 def define_attention(
     name: str,
     parameters: list[str],
@@ -31,8 +38,8 @@ def define_attention(
     forward: Callable[..., None],
     allocate_gradients: Callable[..., Outputs],
     backward: Callable[..., None],
-) -> None:
-    """An op that returns `results` tensors and then its softmax's log-totals, which have no gradient.
+) -> Callable[..., Outputs]:
+    """Define an op, and give the function to call it by. It returns `results` tensors, and then its log-totals.
 
     `parameters` are schema entries, tensors first; the first `differentiable` get gradients.
     `allocate(*inputs)` gives the outputs and `allocate_gradients(*inputs)` the gradients, which
@@ -69,7 +76,7 @@ def define_attention(
         @staticmethod
         def forward(ctx: Any, *inputs: Any) -> Outputs:
             with torch._C._AutoDispatchBelowAutograd():
-                outputs = op(*inputs)
+                outputs = (run_forward if _unobserved(inputs[:tensors]) else op)(*inputs)
             ctx.save_for_backward(*outputs, *inputs[:tensors])
             ctx.scalars = inputs[tensors:]
             ctx.mark_non_differentiable(outputs[-1])
@@ -84,10 +91,17 @@ def define_attention(
                 )
             kept = ctx.saved_tensors
             grads = [torch.zeros_like(kept[at]) if grad is None else grad for at, grad in enumerate(incoming[:results])]
-            gradients = zip(backward_op(*grads, *kept, *ctx.scalars), ctx.needs_input_grad, strict=False)
+            run = run_backward if _unobserved((*grads, *kept)) else backward_op
+            gradients = zip(run(*grads, *kept, *ctx.scalars), ctx.needs_input_grad, strict=False)
             # Autograd casts each gradient to its input's dtype.
             return *(grad if needed else None for grad, needed in gradients), *[None] * (
                 len(parameters) - differentiable
             )
 
     _LIBRARY.impl(name, Differentiable.apply, "Autograd")
+
+    def call(*inputs: Any) -> Outputs:
+        direct = not torch.compiler.is_compiling() and torch.is_grad_enabled() and _unobserved(inputs[:tensors])
+        return (Differentiable.apply if direct else op)(*inputs)
+
+    return call

@@ -18,7 +18,10 @@ _SORTED = WeakIdKeyDictionary()
 def _check_range(edge_index: Tensor, sources: int, targets: int) -> None:
     if edge_index.shape[1] == 0:
         return
-    ranges = torch.stack([bound for row in edge_index for bound in row.aminmax()]).view(2, 2).tolist()
+    if edge_index.is_cpu:  # NumPy has a fraction of the fixed cost
+        ranges = [(row.min(), row.max()) for row in edge_index.numpy()]
+    else:
+        ranges = torch.stack(edge_index.aminmax(dim=1), 1).tolist()
     for side, ((lowest, highest), nodes) in enumerate(zip(ranges, (sources, targets), strict=True)):
         if lowest < 0 or highest >= nodes:
             raise IndexError(f"edge_index[{side}] runs from {lowest} to {highest}, out of range for {nodes} nodes")

@@ -49,6 +49,9 @@ SWEEP: dict[str, Case] = {
     **_attention("gist-attention", attend, "zinc64", _shapes(400)),
     **_attention("Ls", partial(masked, "Ls"), "zinc64", _shapes(225, clique=64)),
     **_attention("Gv", partial(masked, "Gv"), "zinc16", _shapes(64)),
-    **{f"{pattern}-sampled": partial(masked, pattern, "peptides8", share=0.05) for pattern in ("Ls", "Lv", "Gs", "Gv")},
+    **{
+        f"{pattern}-sampled": partial(masked, pattern, "peptides8", share=0.05, whole=True)
+        for pattern in ("Ls", "Lv", "Gs", "Gv")
+    },
     **_attention("gatv2", partial(swapped, "gatv2"), "powerlaw10000", _shapes(40_000, clique=500)),
 }

@@ -173,18 +173,24 @@ def _group(problem: Problem, lanes: int = _LANES) -> int:
     return heads_per_vector(problem.q.shape[1], max(problem.q.shape[2], problem.v.shape[2]), lanes)
 
 
+def _cost(problem: Problem, pairs: int) -> float:
+    _, heads, width = problem.q.shape
+    return pairs * (4 + heads * (width + problem.v.shape[2]) / 16)
+
+
 def _run(problem: Problem, stage: int, group: int, tasks: int, *arguments: object) -> None:
     q, k, v, e, index, seed, node_ptr, pair_ptr, batch, scale, dropout_p = problem
-    rows = pair_ptr.numpy() if index is None else index.numpy()
-    if index is not None and rows.view(f"u{rows.itemsize}").max() >= len(e):  # negative values wrap
+    pair_rows = pair_ptr.numpy()
+    rows = pair_rows if index is None else index.numpy()
+    if index is not None and rows.view(f"u{rows.itemsize}").max() >= e.shape[0]:  # negative values wrap
         raise IndexError(f"index runs from {rows.min()} to {rows.max()}, out of range for the {len(e)} rows of e")
     (_, heads, width), value_width = q.shape, v.shape[2]
     threads.run(
         _kernels(q.dtype, None if index is None else index.dtype, group, width, value_width, seed is not None)[stage],
         tasks,
-        pair_ptr.numpy()[-1] * (4 + heads * (width + value_width) / 16),
+        _cost(problem, int(pair_rows[-1])),
         node_ptr.numpy(),
-        pair_ptr.numpy(),
+        pair_rows,
         batch.numpy(),
         *map(memory, (q, k, v, e)),
         rows,
@@ -198,7 +204,7 @@ def _run(problem: Problem, stage: int, group: int, tasks: int, *arguments: objec
 
 def forward(problem: Problem, outputs: tuple[Tensor, ...]) -> None:
     """Fill the two results, [N, H, Dv] and [N, H, D], and the log-totals [N, H]."""
-    _run(problem, 0, _group(problem), ceil_div(len(problem.q), _NODES_PER_TASK), *map(memory, outputs))
+    _run(problem, 0, _group(problem), ceil_div(problem.q.shape[0], _NODES_PER_TASK), *map(memory, outputs))
 
 
 def backward(
@@ -206,21 +212,28 @@ def backward(
 ) -> None:
     """Fill the gradients of q, k, v and e; a table's is in the accumulation type. All arguments are contiguous."""
     (d_q, d_k, d_v, d_e), node_ptr, pair_ptr = gradients, problem.node_ptr.numpy(), problem.pair_ptr.numpy()
-    (nodes, heads, _), indexed, summed = d_q.shape, problem.index is not None, outputs[2].dtype
-    parts = workers = torch.get_num_threads()
+    (nodes, heads, width), indexed, summed = d_q.shape, problem.index is not None, outputs[2].dtype
+    pairs, table_rows = int(pair_ptr[-1]), d_e.shape[0]
+    parts = workers = threads.count_for(_cost(problem, pairs))
     if indexed:
-        parts = max(1, min(workers, int(pair_ptr[-1]) // (len(d_e) or 1), 1 + _TABLE_COPY_BYTES // (d_e.nbytes or 1)))
+        parts = max(1, min(workers, pairs // (table_rows or 1), 1 + _TABLE_COPY_BYTES // (d_e.nbytes or 1)))
         d_e.zero_()
-    group = _group(problem, max(_CACHE_LINE_LANES, min(_LANES, d_q[0].numel() * parts // workers)))
-    cuts = np.interp(np.arange(parts + 1) / parts * pair_ptr[-1], pair_ptr, node_ptr).round().astype(np.int64)
-    longest = int(np.diff(node_ptr).max())
-    sums = [empty((nodes + (parts - 1) * longest, *like.shape[1:]), summed).zero_() for like in (d_k, d_v)]
+    group = _group(problem, max(_CACHE_LINE_LANES, min(_LANES, heads * width * parts // workers)))
+    cuts, longest = np.array([0, nodes]), 0
+    if parts > 1:
+        cuts = np.interp(np.arange(parts + 1) / parts * pairs, pair_ptr, node_ptr).round().astype(np.int64)
+        longest = int(np.diff(node_ptr).max())
+    in_place = parts == 1 and d_k.dtype == summed
+    sums = [
+        (like if in_place else empty((nodes + (parts - 1) * longest, *like.shape[1:]), summed)).zero_()
+        for like in (d_k, d_v)
+    ]
     copies = empty(((parts - 1) * indexed, *d_e.shape), summed).zero_()
     arrays = map(memory, (*incoming, *outputs, d_q, *sums, d_e, copies))
     _run(problem, 1, group, parts * (heads // group), cuts, longest, *arrays)
-    for copy in copies:
-        d_e += copy
-    for total, gradient in zip(sums, (d_k, d_v), strict=True):
+    for part in range(copies.shape[0]):
+        d_e += copies[part]
+    for total, gradient in () if in_place else zip(sums, (d_k, d_v), strict=True):
         for part in range(1, parts):
             graph = node_ptr.searchsorted(cuts[part], side="right") - 1
             first, last = node_ptr[graph], node_ptr[min(graph + 1, len(node_ptr) - 1)]

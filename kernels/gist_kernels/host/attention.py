@@ -1,5 +1,6 @@
 """What the Numba attention kernels share: rows in any float type, softmax and dropout."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ def dropout_arguments(seed: Tensor | None, dropout_p: float) -> tuple[int, int, 
     return first, second, *threshold_and_gain(dropout_p)
 
 
+@cache
 def heads_per_vector(heads: int, width: int, lanes: int) -> int:
     """The most heads that fit in `lanes` and divide `heads`, so that narrow heads fill the registers."""
     most = max(1, lanes // next_power_of_two(width))

@@ -53,13 +53,18 @@ def _on_threads(work: Callable[[Any], None], threads: int) -> None:
             helper.result()
 
 
+def count_for(nanoseconds: float) -> int:
+    """How many threads this much work repays."""
+    return max(1, min(torch.get_num_threads(), int(nanoseconds // _WORK_PER_THREAD)))
+
+
 def run(kernel: Kernel, tasks: int, nanoseconds: float, *arguments: Any) -> None:
     """Call `kernel(queue, *arguments)` on each thread; it takes task numbers from `claimed(queue)`.
 
     `nanoseconds` is a rough cost of all the tasks on one core.
     """
     queue = np.array([0, tasks], dtype=np.int64)
-    threads = min(torch.get_num_threads(), tasks, int(nanoseconds // _WORK_PER_THREAD))
+    threads = min(count_for(nanoseconds), tasks)
     if threads <= 1:
         kernel(queue, *arguments)
         return

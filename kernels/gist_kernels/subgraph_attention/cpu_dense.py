@@ -32,7 +32,7 @@ from gist_kernels.host.simd import (
     where,
 )
 from gist_kernels.host.tasks import claimed
-from gist_kernels.sizes import ceil_div, offsets
+from gist_kernels.sizes import ceil_div
 from gist_kernels.subgraph_attention.cpu_tiles import (
     BLOCK,
     DIMS,
@@ -270,24 +270,45 @@ def _kernels(dtype: torch.dtype, additive: bool, drops: bool) -> tuple[Kernel, K
     return attend, differentiate
 
 
+@kernel()
+def _divide(row_ptr: Array, item_ptr: Array, heads: int) -> tuple[Array, Array, float, int]:
+    """Cut the units, each one head of one group, into tasks of like cost.
+
+    Returns the cuts, each graph's first unit, the whole cost and the longest group.
+    """
+    graphs, longest = len(row_ptr) - 1, 0
+    cuts, unit_ptr, cost_ptr = np.zeros(_TASKS + 1, np.int64), np.zeros(graphs + 1, np.int64), np.zeros(graphs + 1)
+    for graph in range(graphs):
+        length = item_ptr[graph + 1] - item_ptr[graph]
+        units, longest = (row_ptr[graph + 1] - row_ptr[graph]) // max(length, 1) * heads, max(longest, length)
+        unit_ptr[graph + 1] = unit_ptr[graph] + units
+        cost_ptr[graph + 1] = cost_ptr[graph] + units * (length + 16.0) ** 2
+    graph = 0
+    for task in range(1, _TASKS):
+        goal = cost_ptr[-1] * task / _TASKS
+        while cost_ptr[graph + 1] < goal:
+            graph += 1
+        share = (goal - cost_ptr[graph]) / (cost_ptr[graph + 1] - cost_ptr[graph])
+        cuts[task] = unit_ptr[graph] + round(share * (unit_ptr[graph + 1] - unit_ptr[graph]))
+    cuts[-1] = unit_ptr[-1]
+    return cuts, unit_ptr, cost_ptr[-1], longest
+
+
 def _run(problem: Problem, stage: int, log_totals: Tensor, *arguments: object) -> None:
     q, k, v, axis = problem.q, problem.k, problem.values, problem.axis
     assert axis is not None
     row_ptr, item_ptr, shape = axis.row_ptr.numpy(), axis.item_ptr.numpy(), (*q.shape[1:], v.shape[2])
-    lengths = np.diff(item_ptr)
-    units = np.diff(row_ptr) // np.maximum(lengths, 1) * shape[0]
-    unit_ptr, cost_ptr = offsets(units), offsets(units * (lengths + 16.0) ** 2)
-    cuts = np.interp(np.arange(_TASKS + 1) / _TASKS * cost_ptr[-1], cost_ptr, unit_ptr).round().astype(np.int64)
+    cuts, unit_ptr, cost, longest = _divide(row_ptr, item_ptr, shape[0])
     threads.run(
         _kernels(q.dtype, problem.att is not None, problem.seed is not None)[stage],
         _TASKS,
-        cost_ptr[-1] * (shape[1] + shape[2] + 8) / 100,
+        cost * (shape[1] + shape[2] + 8) / 100,
         cuts,
         unit_ptr,
         row_ptr,
         item_ptr,
         axis.across,
-        LANES * ceil_div(int(lengths.max()), LANES),
+        LANES * ceil_div(longest, LANES),
         memory(q),
         memory(k),
         memory(v),

@@ -5,7 +5,7 @@ they follow the same arcs. Backward walks the list for dq and its transpose for 
 row has one writer.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 
 import numba
@@ -240,62 +240,50 @@ def _kernels(
     return attend, gradient_kernel(False), gradient_kernel(True)
 
 
-def _run(problem: Problem, stage: int, log_totals: Tensor, *arguments: object) -> None:
-    """Stage 0 is forward, 1 the pass by query and 2 the pass by key."""
-    q, k, v, arcs = problem.q, problem.k, problem.values, problem.arcs
+def _runner(problem: Problem, log_totals: Tensor) -> Callable[..., None]:
+    """`run(stage, ...)`, where stage 0 is forward, 1 the pass by query and 2 the pass by key."""
+    q, k, v, att, terms, seed, axis, arcs, factor, dropout_p = problem
     assert arcs is not None
-    ptr, other = (arcs.reverse_ptr, arcs.reverse_target) if stage == 2 else (arcs.ptr, arcs.source)
-    (_, heads, width), value_width, items = q.shape, v.shape[2], len(ptr) - 1
-    if problem.axis is None:
-        axis = np.array([0, items]), np.array([0, items]), False
-    else:
-        axis = problem.axis.row_ptr.numpy(), problem.axis.item_ptr.numpy(), problem.axis.across
-    terms, att = q if problem.terms is None else problem.terms, log_totals if problem.att is None else problem.att
+    (_, heads, width), value_width = q.shape, problem.values.shape[2]
     group = heads_per_vector(heads, max(width, value_width), _LANES)
     room = _LANES // (next_power_of_two(group) * next_power_of_two(max(width, value_width)))
-    slots = 1 if problem.axis is None else max(1, min(room, _MAX_SLOTS))
-    chosen = _kernels(
-        q.dtype,
-        slots,
-        group,
-        width,
-        value_width,
-        problem.axis is not None,
-        problem.att is not None,
-        problem.terms is not None,
-        problem.v is None,
-        problem.seed is not None,
-    )[stage]
-    visits = axis[0][-1] * (1 + len(other) / max(items, 1))
-    threads.run(
-        chosen,
-        ceil_div(items, _ITEMS_PER_TASK),
-        visits * (4 + heads * (width + value_width) / 16),
-        *axis,
-        ptr.numpy(),
-        other.numpy(),
+    slots = 1 if axis is None else max(1, min(room, _MAX_SLOTS))
+    flags = axis is not None, att is not None, terms is not None, v is None, seed is not None
+    stages = _kernels(q.dtype, slots, group, width, value_width, *flags)
+    keys, lines = memory(k), axis and (axis.row_ptr.numpy(), axis.item_ptr.numpy(), axis.across)
+    inputs = (
         memory(q),
-        memory(k),
-        memory(v),
-        memory(terms),
-        (q.stride(0), k.stride(0), v.stride(0), terms.stride(0)),
-        memory(att),
+        keys,
+        *(keys if tensor is None else memory(tensor) for tensor in (v, terms)),
+        (q.stride(0), k.stride(0), problem.values.stride(0), 0 if terms is None else terms.stride(0)),
+        memory(log_totals if att is None else att),
         heads,
-        problem.factor,
-        dropout_arguments(problem.seed, problem.dropout_p),
-        *arguments,
+        factor,
+        dropout_arguments(seed, dropout_p),
     )
+
+    def run(stage: int, *arguments: object) -> None:
+        ptr, other = (tensor.numpy() for tensor in (arcs[3:5] if stage == 2 else arcs[:2]))
+        items = len(ptr) - 1
+        layout = lines or (whole := np.array([0, items]), whole, False)
+        visits = int(layout[0][-1]) * (1 + len(other) / max(items, 1))
+        cost = visits * (4 + heads * (width + value_width) / 16)
+        threads.run(stages[stage], ceil_div(items, _ITEMS_PER_TASK), cost, *layout, ptr, other, *inputs, *arguments)
+
+    return run
 
 
 def forward(problem: Problem, out: Tensor, log_totals: Tensor) -> None:
-    _run(problem, 0, log_totals, memory(out), memory(log_totals))
+    _runner(problem, log_totals)(0, memory(out), memory(log_totals))
 
 
 def backward(problem: Problem, grad: Tensor, out: Tensor, log_totals: Tensor, into: Gradients) -> None:
     assert problem.arcs is not None
-    att_parts = into.att.new_zeros((ceil_div(len(problem.arcs.ptr) - 1, _ITEMS_PER_TASK), *into.att.shape))
-    means = empty(log_totals.shape, log_totals.dtype)
-    saved = problem.arcs.reverse_arc.numpy(), memory(grad), grad.stride(0), *map(memory, (out, log_totals, means))
-    for stage, d_own in ((1, into.q), (2, into.k)):
-        _run(problem, stage, log_totals, *saved, *map(memory, (d_own, into.v, att_parts, into.terms)))
-    torch.sum(att_parts, 0, out=into.att)
+    run, logs, d_att = _runner(problem, log_totals), memory(log_totals), memory(into.att)
+    att_parts = np.zeros((ceil_div(problem.arcs.ptr.shape[0] - 1, _ITEMS_PER_TASK), len(d_att)), d_att.dtype)
+    means = memory(empty(log_totals.shape, log_totals.dtype))
+    saved = problem.arcs.reverse_arc.numpy(), memory(grad), grad.stride(0), memory(out), logs, means
+    others = memory(into.v), att_parts.ravel(), memory(into.terms)
+    run(1, *saved, memory(into.q), *others)
+    run(2, *saved, memory(into.k), *others)
+    torch.sum(torch.from_numpy(att_parts), 0, out=into.att.view(-1))
