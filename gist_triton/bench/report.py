@@ -2,8 +2,10 @@
 
 from typing import Any
 
-HEADER = """| Case | ms (given `Graphs`) | Peak MB | Share of copy bandwidth (time over floor) | Speed-up over (their peak) |
-|---|--:|--:|--:|---|"""
+HEADER = (
+    "| Case | ms (given `Graphs`) | Peak MB | Share of copy bandwidth (time over floor) | Speed-up over (their peak) |"
+    "\n|---|--:|--:|--:|---|"
+)
 
 
 def _number(value: float) -> str:

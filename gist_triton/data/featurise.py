@@ -10,7 +10,7 @@ from gist_triton.data.smiles import bonds_of, parse
 from gist_triton.extras import require
 from gist_triton.limits import MAX_ATOMS
 
-Features = tuple[list[tuple[int, ...]], list[tuple[int, ...]]]  # a row for each atom, and one for each bond
+Features = tuple[list[Any], list[Any]]  # a row for each atom, and one for each bond
 _HANDEDNESS = {"R": 1, "S": 2}
 
 

@@ -1,6 +1,7 @@
 """Embedding node or edge features."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -21,7 +22,7 @@ class FeatureEmbedding(nn.Module):
         if counts and width:
             raise ValueError(f"give {kind}_categories or {kind}_dim, not both")
         self.kind, self.columns = kind, width or len(counts)
-        self.categories = nn.ModuleList(nn.Embedding(count, dim) for count in counts)
+        self.categories: Any = nn.ModuleList(nn.Embedding(count, dim) for count in counts)
         self.continuous = mlp(width, dim, dim) if width else None
 
     def check(self, features: Tensor | None) -> None:

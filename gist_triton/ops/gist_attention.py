@@ -89,4 +89,5 @@ def gist_attention(
     if index is not None:
         _check_index(index, graphs, e)
     seed, scale = dropout_seed(dropout_p, q.device), q.shape[2] ** -0.5 if scale is None else scale
-    return _attend(q, k, v, e, index, seed, *graphs.packed[:3], float(scale), float(dropout_p))[:2]
+    values, pair_values, _ = _attend(q, k, v, e, index, seed, *graphs.packed[:3], float(scale), float(dropout_p))
+    return values, pair_values

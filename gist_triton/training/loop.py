@@ -32,7 +32,7 @@ def _is_binary(labels: Array, names: list[str], parts: dict[str, Array], task: s
     if len(names) != labels.shape[1] or len(set(names)) < len(names):
         raise ValueError(f"y has {labels.shape[1]} values, so targets needs that many distinct names; not {names}")
     known = ~np.isnan(labels)
-    if unlabelled := [name for name, seen in zip(names, known[parts["train"]].any(0), strict=True) if not seen]:
+    if unlabelled := [names[at] for at in np.flatnonzero(~known[parts["train"]].any(0))]:
         raise ValueError(f"these targets have no label in the training part: {unlabelled}")
     if not known[parts["validation"]].any():
         raise ValueError("the validation part has no labels")

@@ -66,8 +66,8 @@ _ON_CORA: dict[str, Build] = {
     "Sketches.gist": lambda work, graphs, mode: partial(gt.Sketches(graphs).gist, work.random_pairs(PAIRS)),
     "gist_blocks": lambda work, graphs, mode: lambda: deque(gt.gist_blocks(graphs), maxlen=0),
     "link_gist": lambda work, graphs, mode: partial(gt.link_gist, graphs, work.edge_index, folds=10),
-    "AddGIST": lambda work, graphs, mode: partial(AddGIST(), _data(work)),
-    "AddLinkGIST": lambda work, graphs, mode: partial(AddLinkGIST(), _data(work)),
+    "AddGIST": lambda work, graphs, mode: partial(AddGIST().forward, _data(work)),
+    "AddLinkGIST": lambda work, graphs, mode: partial(AddLinkGIST().forward, _data(work)),
 }
 
 
