@@ -4,6 +4,8 @@ import argparse
 import sys
 from collections.abc import Sequence
 
+import torch
+
 from gist_triton.cli import bench, demo, features, predict, train
 
 
@@ -23,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     arguments = parser.parse_args(argv)
     try:
         arguments.run(arguments)
-    except (ValueError, OSError, MemoryError, ImportError) as error:
+    except (ValueError, OSError, MemoryError, torch.OutOfMemoryError, ImportError) as error:
         sys.exit(f"gist-triton: {str(error) or 'out of memory'}")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -32,6 +32,19 @@ def _width(cells: list[str]) -> int:
     return 3 if len(cells) > 2 and cells[2].startswith("{") else len(cells)
 
 
+def _heads_a_weight(first: list[str], second: list[str]) -> bool:
+    return any(
+        above[:1].isalpha() and text.is_number(below) for above, below in zip(first[2:], second[2:], strict=False)
+    )
+
+
+def _maybe_header(path: Path, line: int, cells: list[str], evidence: str) -> ValueError:
+    return ValueError(
+        f"{path}, line {line}: {cells} looks like a header, as {evidence}. "
+        "Pass --header or --skip-lines to skip that row, or --no-header if it is an edge."
+    )
+
+
 def _ends(path: Path, options: TableOptions) -> Iterator[tuple[int, str, str]]:
     """Each row's line and its two nodes."""
     rows = text.rows(path, options.separator, options.skip_lines)
@@ -40,6 +53,10 @@ def _ends(path: Path, options: TableOptions) -> Iterator[tuple[int, str, str]]:
         return
     named = None if options.header is False else _named_columns(first[1])
     (u, v), width = named or (0, 1), _width(first[1])
+    second = list(itertools.islice(rows, 1))
+    if not named and options.header is None and second and _heads_a_weight(first[1], second[0][1]):
+        raise _maybe_header(path, first[0], first[1], "a number lies below one of its words")
+    rows = itertools.chain(second, rows)
     for line, cells in rows if named or options.header else itertools.chain([first], rows):
         if len(cells) == 1 < width:  # some tab-separated files have a few rows with spaces
             cells = cells[0].split()
@@ -69,10 +86,7 @@ def read_edge_list(path: Path, options: TableOptions) -> Source:
     numeric = [bool(_INTEGER.fullmatch(name)) for name in names]
     top = int(edges[1]) + 1  # the first row's nodes
     if options.header is None and len(names) > top and all(numeric[top:]) and not any(numeric[:top]):
-        raise ValueError(
-            f"{path}, line {first_line}: {names[:top]} looks like a header, as all other nodes are numbers. "
-            "Pass --header or --skip-lines to skip that row, or --no-header if it is an edge."
-        )
+        raise _maybe_header(path, first_line, names[:top], "all other nodes are numbers")
     if all(numeric):
         order = sorted(range(len(names)), key=lambda node: (int(names[node]), names[node]))
         names, edges = [names[node] for node in order], np.argsort(order)[edges]

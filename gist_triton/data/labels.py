@@ -7,14 +7,10 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from gist_triton.data.molecule_table import MoleculeTable, columns_named
+from gist_triton.data.text import is_number
 
 _WORDS = {**dict.fromkeys(["", "na", "n/a", "#n/a", "nan", "null"], np.nan), "true": 1.0, "false": 0.0}
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-
-
-def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell) is not None
 
 
 def _the_column(table: MoleculeTable, name: str) -> int | None:

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from gist_triton.data.files import replacing
-from gist_triton.data.labels import is_number
 from gist_triton.data.molecule_table import MoleculeTable
+from gist_triton.data.text import is_number
 
 
 def _as_text(cell: str) -> str:

@@ -26,7 +26,7 @@ def parse(smiles: str) -> Any:
     if not smiles:
         return "empty SMILES"
     # RDKit would read what follows a space as a name, and stop at some other characters, without complaint.
-    if not smiles.isascii() or " " in smiles.split(" |")[0]:
+    if not (smiles.isascii() and smiles.isprintable()) or " " in smiles.split(" |")[0]:
         return "invalid SMILES syntax"
     with chem.rdBase.BlockLogs():
         if (molecule := chem.MolFromSmiles(smiles)) is not None:

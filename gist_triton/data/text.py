@@ -13,8 +13,14 @@ from gist_triton.limits import MAX_FILE_BYTES, whole_number
 
 Row = tuple[int, list[str]]  # a line number, from 1, and its cells
 
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 # Two names and then a weight, whose decimal comma or attribute dictionary is no separator.
 _SPACED_EDGE = re.compile(r"[^\s,;]+ +[^\s,;]+ +([-+]?\d+,\d+$|\{)")
+
+
+def is_number(cell: str) -> bool:
+    """With a decimal point or comma."""
+    return _NUMBER.fullmatch(cell) is not None
 
 
 def open_text(path: Path) -> TextIO:

@@ -38,7 +38,7 @@ class Predictor:
         inputs = {**self.node_coding.model_options("node"), **self.edge_coding.model_options("edge")}
         try:
             self.model = MODELS[self.settings.model](len(self.targets), **inputs, **self.settings.options)
-        except TypeError as error:
+        except (TypeError, RuntimeError) as error:
             raise ValueError(f"the options {self.settings.options} do not suit this model: {error}") from error
         # Training never reaches these rows, so a value that it did not see adds nothing.
         for module in self.model.modules():

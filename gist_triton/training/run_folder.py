@@ -5,9 +5,8 @@ Work in progress stays in `unfinished/`, and `run.json` arrives last, so a folde
 
 import hashlib
 import json
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -70,7 +69,10 @@ class RunFolder:
             raise FileExistsError(f"another process is training in {self.folder}") from error
         with lock:
             yield
-        shutil.rmtree(self.drafts)
+        for name in (_CHECKPOINT, "lock"):
+            (self.drafts / name).unlink(missing_ok=True)
+        with suppress(OSError):  # it holds something that is not ours
+            self.drafts.rmdir()
 
     def resume(self, identity: dict[str, Any]) -> Checkpoint:
         """The last checkpoint of this very run, or else an empty one."""
@@ -121,7 +123,7 @@ def load(folder: str | PathLike[str], device: str | None = None) -> Predictor:
     """The best epoch of a finished run, on the named device or else the best one present."""
     path, weights_path = Path(folder, FILES[0]), Path(folder, FILES[1])
     if not path.exists():
-        unfinished = Path(folder, "unfinished").exists()
+        unfinished = Path(folder, "unfinished", _CHECKPOINT).exists()
         cause = "is unfinished; repeat its train command to resume it" if unfinished else "has no run.json"
         raise FileNotFoundError(f"the run folder {folder} {cause}")
     with _damage_explained(path, "Restore it from a copy, or train again."):

@@ -82,8 +82,9 @@ class Trainer:
     @torch.no_grad()
     def _calibrate(self, batches: list[Array]) -> None:
         """Measure BatchNorm's statistics afresh. Running ones lag the weights, and sum pooling magnifies the lag."""
+        self.model.eval()  # without dropout, as in prediction
         for norm in self.norms:
-            norm.reset_running_stats()
+            norm.train().reset_running_stats()
             norm.momentum = None
         for chosen in batches:
             self.predictor.model(*self.data.inputs(chosen, self.team.device))

@@ -99,6 +99,7 @@ def test_smiles_tables_report_the_rows_they_skip(features, name, content):
     ("name", "content", "message", "remedy"),
     [
         ("a.csv", "left,right\n0,1\n1,2\n2,3\n", "--header", ["--header"]),
+        ("a.csv", "left,right,score\na,b,1\nb,c,2\nc,d,3\n", "--header", ["--header"]),
         ("a.txt", "My small graph\n0 1\n1 2\n2 3\n", "--skip-lines", ["--skip-lines", "1"]),
         ("a.csv", "Results\nsmiles,y\nCCCC,1\n", "--skip-lines", ["--skip-lines", "1"]),
         ("a.csv", "smiles_a,smiles_b\nC,CCCC\n", "--smiles-column", ["--smiles-column", "SMILES_B"]),
