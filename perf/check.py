@@ -159,7 +159,7 @@ def main() -> None:
     _save(results, options.output)
     worker.close()
     print(f"{machine_line(results['machine'])}; {results['data']} data\n")
-    print(table({name: results["cases"][name] for name in names}, results["machine"]), end="\n\n")
+    print(table({name: results["cases"][name] for name in names}), end="\n\n")
     print("\n".join(f"{name}: {test['status']}" for name, test in results["tests"].items()))
     failed = any(test["status"] not in ("passed", "skipped") for test in results["tests"].values())
     sys.exit(failed or any("error" in case for case in results["cases"].values()))

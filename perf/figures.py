@@ -69,7 +69,7 @@ def overview() -> Figure:
         floor,
         "Distance from the bandwidth floor",
         "our time / time to copy the least bytes",
-        lambda case: case.get("gb_per_s") and machine["copy_gb_per_s"] / case["gb_per_s"],
+        lambda case: case.get("bandwidth_share") and 1 / case["bandwidth_share"],
     )
     speed.legend(loc="lower right")
     figure.suptitle("{device}, {threads} threads; no GPU has been measured".format(**machine))

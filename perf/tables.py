@@ -23,7 +23,7 @@ def _markdown(header: str, rows: Iterable[Iterable[object]]) -> str:
 
 
 def cases(pattern: str) -> str:
-    return report.table(measured.cases("cpu", pattern), measured.load("cpu")["machine"])
+    return report.table(measured.cases("cpu", pattern))
 
 
 def sweep() -> str:

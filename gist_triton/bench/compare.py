@@ -4,6 +4,7 @@ import gc
 import platform
 import re
 import warnings
+from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,11 @@ import torch
 
 from gist_triton.bench import measure
 from gist_triton.bench.contest import Call, Case, Mode
+
+
+@cache
+def _copy_gb_per_s(device: torch.device, small: bool) -> float:
+    return measure.copy_bandwidth(device, 1 << (24 if small else 29)) / 1e9
 
 
 def _figures(call: Call, device: torch.device, budget: float) -> dict[str, float]:
@@ -43,6 +49,7 @@ def compare(
         result["prepared_ms"] = 1e3 * measure.seconds(contest.prepared, device, budget)
     if contest.least_bytes:
         result["gb_per_s"] = contest.least_bytes / result.get("prepared_ms", result["ms"]) / 1e6
+        result["bandwidth_share"] = result["gb_per_s"] / _copy_gb_per_s(device, small)
     if contest.floor is not None:
         result["floor_ms"] = 1e3 * measure.seconds(contest.floor, device, budget)
     for label, build in contest.baselines.items():
@@ -67,5 +74,5 @@ def describe(device_name: str, small: bool) -> dict[str, Any]:
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu,
         "threads": torch.get_num_threads(),
         "versions": {name: found.version for name in names for found in distributions(name=name)},
-        "copy_gb_per_s": measure.copy_bandwidth(device, 1 << (24 if small else 30)) / 1e9,
+        "copy_gb_per_s": _copy_gb_per_s(device, small),
     }

@@ -31,15 +31,15 @@ def machine_line(machine: dict[str, Any]) -> str:
     return "{device}, {threads} threads, copying at {copy_gb_per_s:.0f} GB/s; ".format(**machine) + versions
 
 
-def row(name: str, case: dict[str, Any], copy_gb_per_s: float | None) -> str:
+def row(name: str, case: dict[str, Any]) -> str:
     if "error" in case:
         return f"| {name} | | | | failed: {case['error']} |"
-    share = f"{case['gb_per_s'] / copy_gb_per_s:.0%}" if copy_gb_per_s and "gb_per_s" in case else ""
+    share = f"{case['bandwidth_share']:.0%}" if "bandwidth_share" in case else ""
     share += f" ({case['ms'] / case['floor_ms']:.1f}×)" if "floor_ms" in case else ""
     others = ", ".join(_baseline(label, theirs, case) for label, theirs in case["baselines"].items())
     prepared = f" ({_number(case['prepared_ms'])})" if "prepared_ms" in case else ""
     return f"| {name} | {_number(case['ms'])}{prepared} | {_number(case['peak_mb'])} | {share} | {others} |"
 
 
-def table(cases: dict[str, Any], machine: dict[str, Any]) -> str:
-    return "\n".join([HEADER, *(row(name, case, machine.get("copy_gb_per_s")) for name, case in cases.items())])
+def table(cases: dict[str, Any]) -> str:
+    return "\n".join([HEADER, *(row(name, case) for name, case in cases.items())])

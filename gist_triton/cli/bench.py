@@ -66,4 +66,4 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"{report.machine_line(machine)}\nThe first run compiles the kernels.\n\n{report.HEADER}", flush=True)
     for name in names:
         figures = compare.compare(chosen[name], device, False, 0.3, "" if arguments.compiled else "^(?!compiled)")
-        print(report.row(name, figures, machine["copy_gb_per_s"]), flush=True)
+        print(report.row(name, figures), flush=True)
