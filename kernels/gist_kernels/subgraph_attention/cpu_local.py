@@ -106,6 +106,7 @@ def _kernels(
                     at, value_at = head * width, head * value_width
                     prefetch_slots(q, i + ahead, q_stride, at, copies, slots, lanes)
                     prefetch_slots(out, i + ahead, out_stride, value_at, copies, slots, value_lanes)
+                    prefetch_slots(log_totals, i + ahead, heads, head, copies, slots, group)
                     query = read_slots(q, i, q_stride, at, copies, slots, lanes)
                     highest, total = filled(att, LOWEST, scores), filled(att, 0.0, scores)
                     summed = filled(att, 0.0, all_value_lanes)
@@ -173,6 +174,8 @@ def _kernels(
                     for head in range(0, heads, group):
                         at, value_at = head * width, head * value_width
                         prefetch_slots(d_own, own + ahead, own_stride, at, copies, slots, lanes)
+                        prefetch_slots(log_totals, own + ahead, heads, head, copies, slots, group)
+                        prefetch_slots(means, own + ahead, heads, head, copies, slots, group)
                         if not by_key:
                             prefetch_slots(out, own + ahead, out_stride, value_at, copies, slots, value_lanes)
                             weighted = read_slots(out, own, out_stride, value_at, copies, slots, value_lanes)
