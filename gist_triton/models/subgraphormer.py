@@ -10,6 +10,7 @@ from gist_triton.bag import PATTERNS, Bag
 from gist_triton.graphs import Graphs
 from gist_triton.limits import require_memory
 from gist_triton.models.common import GraphModel, pooled
+from gist_triton.nn.dense import NormedMLP, Pending, SplitLinear, computed
 from gist_triton.nn.embedding import FeatureEmbedding, mlp
 from gist_triton.nn.subgraph import PointAggregation
 from gist_triton.ops.attention_inputs import autocast
@@ -33,29 +34,21 @@ class _Block(nn.Module):
         width = heads * head_dim
         self.points = nn.ModuleList(PointAggregation(name) for name in branches if name in POINTS)
         # One product gives each attention's queries and keys, and the narrow rows that each point moves.
-        self.project = nn.Linear(dim, (2 * len(self.patterns) + len(self.points)) * width)
+        self.project = SplitLinear(dim, 2 * len(self.patterns) + len(self.points), width)
         self.att = nn.ParameterList(nn.init.xavier_uniform_(torch.empty(heads, head_dim)) for _ in self.patterns)
         self.bond_maps = nn.ModuleDict(
             {name: nn.Linear(dim, width, bias=False) for name in self.patterns if edges and name.startswith("L")}
         )
-        self.join = nn.Sequential(
-            nn.Linear(len(branches) * width, dim, bias=False),
-            nn.BatchNorm1d(dim),
-            nn.ReLU(inplace=True),
-            nn.Linear(dim, dim, bias=False),
-            nn.BatchNorm1d(dim),
-            nn.ReLU(inplace=True),
-            nn.Dropout(dropout),
-        )
+        self.join = NormedMLP(len(branches) * width, dim, dropout)
 
-    def forward(self, x: Tensor, bag: Bag, bonds: Tensor | None, sources: list[Tensor]) -> Tensor:
-        pieces, parts = iter(self.project(x).unflatten(1, (-1, *self.head_shape)).unbind(1)), []
+    def forward(self, x: Tensor | Pending, bag: Bag, bonds: Tensor | None, sources: list[Tensor]) -> Tensor | Pending:
+        pieces, parts = (piece.unflatten(1, self.head_shape) for piece in self.project(x)), []
         for pattern, att in zip(self.patterns, self.att, strict=True):
             q, k = next(pieces), next(pieces)
             terms = self.bond_maps[pattern](bonds).unflatten(1, self.head_shape) if pattern in self.bond_maps else None
             parts.append(subgraph_attention(q, k, k, bag, pattern, att=att, edge_attr=terms))
         parts += [point(next(pieces), bag, rows) for point, rows in zip(self.points, sources, strict=True)]
-        return self.join(torch.cat(parts, 1).flatten(1))
+        return self.join([part.flatten(1) for part in parts])
 
 
 class Subgraphormer(GraphModel):
@@ -144,7 +137,8 @@ class Subgraphormer(GraphModel):
             x = x + self.join_encodings(torch.cat([x, *encoded], 1))
         x, sources = autocast(x), [point_rows(bag, kind) for kind in self.point_kinds]
         for block in self.blocks:
-            x = x + block(x, bag, bonds, sources) if self.residual else block(x, bag, bonds, sources)
+            x = x + computed(block(x, bag, bonds, sources)) if self.residual else block(x, bag, bonds, sources)
+        x = computed(x)
         if nodes:
             return pooled(x, node, graphs.num_nodes, mean=True)
         by_subgraph = self.head(pooled(x, subgraph, bag.num_roots))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 import gist_triton as gt
 from gist_triton.bench.baselines import attention
@@ -53,13 +53,13 @@ def subgraphormer(model: Any, work: Workload, atoms: Tensor, bonds: Tensor) -> C
             model.edge_embedding(bonds),
         )
         for block in model.blocks:
-            *pieces, moved = block.project(x).unflatten(1, (-1, *block.head_shape)).unbind(1)
+            *pieces, moved = nn.Linear.forward(block.project, x).unflatten(1, (-1, *block.head_shape)).unbind(1)
             parts: list[Any] = [
                 attend[pattern](q, k, k, att, block.bond_maps[pattern](embedded).unflatten(1, block.head_shape))
                 for pattern, att, q, k in zip(block.patterns, block.att, pieces[::2], pieces[1::2], strict=True)
             ]
             parts.append((1 + block.points[0].eps) * moved + moved.index_select(0, sources))
-            x = block.join(torch.cat(parts, 1).flatten(1))
+            x = nn.Sequential.forward(block.join, torch.cat(parts, 1).flatten(1))
         return pooled(model.head(pooled(x, subgraph, len(batch))), batch, count, mean=True)
 
     return forward

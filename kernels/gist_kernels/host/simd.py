@@ -86,6 +86,12 @@ def joined(parts: list[Lanes]) -> Lanes:
 
 
 @macro
+def broadcasts(array: Buffer, offset: Any, step: Any, vectors: int, lanes: int) -> Lanes:
+    """`vectors` vectors of `lanes` lanes, filled with the values at offset, offset + step, ..."""
+    return joined([load(array, offset + vector * step, 1).pick([0] * lanes) for vector in range(vectors)])
+
+
+@macro
 def first_lanes(values: Lanes, count: int) -> Lanes:
     return values.pick(range(count))
 

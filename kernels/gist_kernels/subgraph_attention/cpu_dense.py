@@ -17,6 +17,7 @@ from gist_kernels.host.buffers import Array, empty, scratch
 from gist_kernels.host.jit import Kernel, kernel
 from gist_kernels.host.simd import (
     add_to,
+    broadcasts,
     counting,
     exp,
     filled,
@@ -39,7 +40,6 @@ from gist_kernels.subgraph_attention.cpu_tiles import (
     LANES,
     TILE,
     VECTORS,
-    broadcasts,
     gather,
     padded_width,
     place,
@@ -119,9 +119,9 @@ def _kernels(dtype: torch.dtype, additive: bool, drops: bool) -> tuple[Kernel, K
                         store(summed, block, filled(att, 0.0, BLOCK))
                     highest, total = filled(att, LOWEST, LANES), filled(att, 0.0, LANES)
                     for j in range(0, length, VECTORS):
-                        scores = broadcasts(biases, j, 1)
+                        scores = broadcasts(biases, j, 1, VECTORS, LANES)
                         for dim in range(width):
-                            key = broadcasts(keys, place(j, dim, wide), DIMS)
+                            key = broadcasts(keys, place(j, dim, wide), DIMS, VECTORS, LANES)
                             query = tile(load(queries, dim * LANES, LANES), VECTORS)
                             scores += maximum(key, query) * gains[np.uint64(at + dim)] if additive else key * query
                         before, highest = highest, maximum(fold_max(scores, LANES), highest)
@@ -133,7 +133,9 @@ def _kernels(dtype: torch.dtype, additive: bool, drops: bool) -> tuple[Kernel, K
                                 weights, dropout, row_lanes, head, repeat(counting(att, j, 1, VECTORS), LANES)
                             )
                         for dim in range(value_width):
-                            added = fold_sum(weights * broadcasts(values, place(j, dim, value_wide), DIMS), LANES)
+                            added = fold_sum(
+                                weights * broadcasts(values, place(j, dim, value_wide), DIMS, VECTORS, LANES), LANES
+                            )
                             store(summed, dim * LANES, load(summed, dim * LANES, LANES) * decay + added)
                     for block in range(0, LANES * value_wide, BLOCK):
                         store(summed, block, transposed(load(summed, block, BLOCK) * tile(1.0 / total, DIMS), DIMS))
@@ -214,9 +216,9 @@ def _kernels(dtype: torch.dtype, additive: bool, drops: bool) -> tuple[Kernel, K
                             scores = tile(load(biases, j, LANES), VECTORS)
                             for dim in range(width):
                                 key = tile(load(keys, j * wide + dim * LANES, LANES), VECTORS)
-                                query = broadcasts(queries, place(i, dim, wide), DIMS)
+                                query = broadcasts(queries, place(i, dim, wide), DIMS, VECTORS, LANES)
                                 scores += maximum(key, query) * gains[np.uint64(at + dim)] if additive else key * query
-                            kept = weights = exp(scores - broadcasts(logs, i, 1))
+                            kept = weights = exp(scores - broadcasts(logs, i, 1, VECTORS, LANES))
                             if drops:
                                 row_lanes = repeat(counting(att, row + i * step, step, VECTORS), LANES)
                                 kept = dropped(
@@ -224,13 +226,13 @@ def _kernels(dtype: torch.dtype, additive: bool, drops: bool) -> tuple[Kernel, K
                                 )
                             d_weights = filled(att, 0.0, TILE)
                             for dim in range(value_width):
-                                upstream = broadcasts(incoming, place(i, dim, value_wide), DIMS)
+                                upstream = broadcasts(incoming, place(i, dim, value_wide), DIMS, VECTORS, LANES)
                                 d_weights += upstream * tile(load(values, j * value_wide + dim * LANES, LANES), VECTORS)
                                 add_to(value_sums, j * value_wide + dim * LANES, fold_sum(kept * upstream, LANES))
-                            d_scores = kept * d_weights - weights * broadcasts(means, i, 1)
+                            d_scores = kept * d_weights - weights * broadcasts(means, i, 1, VECTORS, LANES)
                             for dim in range(width):
                                 key = tile(load(keys, j * wide + dim * LANES, LANES), VECTORS)
-                                query = broadcasts(queries, place(i, dim, wide), DIMS)
+                                query = broadcasts(queries, place(i, dim, wide), DIMS, VECTORS, LANES)
                                 if additive:
                                     d_key = d_query = where(query > key, d_scores, d_scores * factor)
                                 else:

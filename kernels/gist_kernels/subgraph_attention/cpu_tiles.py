@@ -4,14 +4,12 @@ A tile of scores is 8 vectors of 16 lanes. One operand supplies the lanes, from 
 [dimension, row]; the other supplies one broadcast value for each vector, from blocks as they are.
 """
 
-from typing import Any
-
 import numba
 
 from gist_kernels.host.attention import read_first, write_first
 from gist_kernels.host.buffers import Array
-from gist_kernels.host.lanes import Buffer, Lanes, macro
-from gist_kernels.host.simd import joined, load, store
+from gist_kernels.host.lanes import Lanes, macro
+from gist_kernels.host.simd import load, store
 
 LANES, DIMS = 16, 8
 VECTORS = 8
@@ -26,12 +24,6 @@ def transposed(values: Lanes, rows: int) -> Lanes:
     for _ in range(rows.bit_length() - 1):
         values = values.pick(lane // 2 + lane % 2 * half for lane in range(values.count))
     return values
-
-
-@macro
-def broadcasts(array: Buffer, offset: Any, step: int) -> Lanes:
-    """A tile whose vectors hold the values at offset, offset + step, ..."""
-    return joined([load(array, offset + vector * step, 1).pick([0] * LANES) for vector in range(VECTORS)])
 
 
 @numba.njit(forceinline=True)

@@ -1,0 +1,112 @@
+"""Linear layers over the many narrow rows of a bag.
+
+On an x86 CPU in float32, each is one pass over the rows, and a BatchNorm and ReLU wait to be applied by the next layer.
+Anywhere else they are the torch modules that they derive from.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from gist_triton.ops.backend import kernels, uses_triton
+
+# A larger weight leaves the cache, which a BLAS plans for and our kernel does not.
+_MAX_WEIGHTS = 2**16
+_MIN_ROWS = 256
+_IS_X86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+
+class Pending(NamedTuple):
+    """relu((rows - norm[0]) * norm[1] + norm[2]), not yet computed."""
+
+    rows: Tensor  # [R, C]
+    norm: Tensor  # [3, C]
+
+
+class _Layer(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, norm: Tensor | None, weight: Tensor, bias: Tensor, outs: int, measured: bool, *x: Tensor
+    ) -> tuple[Tensor, ...]:
+        z, moments = kernels("dense", weight.device).forward(x, norm, weight, bias, outs, measured)
+        ctx.save_for_backward(norm, weight, moments, *x, *(z if measured else ()))
+        ctx.parts = len(x)
+        return moments, *z
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, d_moments: Tensor, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        norm, weight, moments, *saved = ctx.saved_tensors
+        x, z = saved[: ctx.parts], saved[ctx.parts :]
+        launch = kernels("dense", weight.device).backward
+        d_x, d_norm, d_weight, d_bias = launch(x, norm, weight, grads, (z, moments, d_moments) if z else None)
+        return d_norm, d_weight, d_bias, None, None, *d_x
+
+
+def _layer(
+    x: Pending | Sequence[Tensor], weight: Tensor, bias: Tensor | None = None, outs: int = 1, measured: bool = False
+) -> tuple[Tensor, ...]:
+    """The moments [2, N] of the result, and then its `outs` parts."""
+    parts, norm = ([x.rows], x.norm) if isinstance(x, Pending) else (x, None)
+    (size, width), bias = weight.shape, weight.new_zeros(len(weight)) if bias is None else bias
+    fits = {part.shape for part in parts} == {(len(parts[0]), width / len(parts))} and bias.shape == (size,)
+    if not fits or size % outs or (norm is not None and norm.shape != (3, width)):
+        raise ValueError(f"a weight of {size}×{width} does not fit its layer's inputs, bias or BatchNorm")
+    return _Layer.apply(norm, weight, bias, outs, measured, *parts)
+
+
+def _fuses(parts: Sequence[Tensor], *weights: Tensor) -> bool:
+    if not _IS_X86 or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
+        return False
+    plain = all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in (*parts, *weights))
+    sized = len(parts[0]) >= _MIN_ROWS and all(weight.numel() <= _MAX_WEIGHTS for weight in weights)
+    return plain and sized and not uses_triton(parts[0].device)
+
+
+def computed(x: Tensor | Pending) -> Tensor:
+    """A product with the identity is quicker than torch's several passes over the rows."""
+    return _layer(x, torch.eye(x.rows.shape[1], out=x.rows.new_empty(0)))[1] if isinstance(x, Pending) else x
+
+
+class SplitLinear(nn.Linear):
+    """A linear layer whose result comes as `parts` tensors of [R, width]."""
+
+    def __init__(self, inputs: int, parts: int, width: int) -> None:
+        super().__init__(inputs, parts * width)
+        self.parts = parts
+
+    def forward(self, x: Tensor | Pending) -> Sequence[Tensor]:  # type: ignore[override]
+        if _fuses([x.rows if isinstance(x, Pending) else x], self.weight):
+            return _layer(x if isinstance(x, Pending) else [x], self.weight, self.bias, self.parts)[1:]
+        return super().forward(computed(x)).unflatten(1, (self.parts, -1)).unbind(1)
+
+
+def _normed(x: Pending | Sequence[Tensor], linear: Any, norm: Any) -> Pending:
+    moments, z = _layer(x, linear.weight, linear.bias, measured=norm.training)
+    mean, variance = moments if norm.training else (norm.running_mean, norm.running_var)
+    if norm.training:
+        norm.num_batches_tracked += 1
+        share = 1 / int(norm.num_batches_tracked) if norm.momentum is None else norm.momentum
+        norm.running_mean.lerp_(mean.detach(), share)
+        norm.running_var.lerp_(variance.detach() * (len(z) / (len(z) - 1)), share)
+    return Pending(z, torch.stack([mean, norm.weight * (variance + norm.eps).rsqrt(), norm.bias]))
+
+
+class NormedMLP(nn.Sequential):
+    """Linear, BatchNorm and ReLU twice, and then dropout, on equally wide parts [R, width] set side by side."""
+
+    def __init__(self, inputs: int, dim: int, dropout: float) -> None:
+        layers = ((nn.Linear(width, dim, bias=False), nn.BatchNorm1d(dim), nn.ReLU(True)) for width in (inputs, dim))
+        super().__init__(*(module for layer in layers for module in layer), nn.Dropout(dropout))
+        self._built = list(self)
+
+    def forward(self, parts: Sequence[Tensor]) -> Tensor | Pending:
+        modules: list[Any] = list(self)
+        # Swapped modules and hooks, as for pruning, must really be called.
+        hooked = any(own._forward_hooks or own._forward_pre_hooks or own._backward_hooks for own in modules)
+        if hooked or modules != self._built or not _fuses(parts, modules[0].weight, modules[3].weight):
+            return super().forward(torch.cat(list(parts), 1))
+        result, dropout = _normed(_normed(parts, *modules[:2]), *modules[3:5]), modules[-1]
+        return dropout(computed(result)) if dropout.training and dropout.p else result

@@ -1,0 +1,256 @@
+"""The layer in one pass over the rows for each direction.
+
+A block of rows is normalised into cache and multiplied there. Inputs and outputs come as equally wide parts, so
+that nothing is concatenated. In cache, each part is padded with zeros to whole vectors.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+from gist_kernels.host import threads
+from gist_kernels.host.buffers import Array, empty, flat, scratch
+from gist_kernels.host.jit import Kernel, kernel
+from gist_kernels.host.lanes import Buffer, Lanes, macro
+from gist_kernels.host.simd import (
+    add_to,
+    broadcasts,
+    filled,
+    load,
+    load_first,
+    maximum,
+    prefetch,
+    store,
+    store_first,
+    tile,
+    where,
+)
+from gist_kernels.host.tasks import claimed
+from gist_kernels.sizes import ceil_div
+
+# A tile of the product fills half of the vector registers.
+_ROWS, _COLUMNS = (8, 32) if torch.backends.cpu.get_cpu_capability() == "AVX512" else (4, 16)
+_TILE, _BLOCK, _TASKS_PER_THREAD = _ROWS * _COLUMNS, 64, 4
+
+
+@numba.njit(forceinline=True)
+def _product(left: Array, start: int, row_step: int, step: int, right: Array, at: int, stride: int, depth: int) -> Any:
+    """A tile of left @ right, where left[row, i] is at start + row * row_step + i * step."""
+    total = filled(left, 0.0, _TILE)
+    for i in range(depth):
+        total += broadcasts(left, start + i * step, row_step, _ROWS, _COLUMNS) * tile(
+            load(right, at + i * stride, _COLUMNS), _ROWS
+        )
+    return total
+
+
+@numba.njit(forceinline=True)
+def _used(width: int, column: int) -> int:
+    """The real lanes of a part's vector. A constant where it can be, which spares the mask."""
+    return _COLUMNS if width % _COLUMNS == 0 else width - column
+
+
+@macro
+def _centred(values: Lanes, table: Buffer, at: Lanes) -> Lanes:
+    return values - load(table, at, _COLUMNS)
+
+
+@macro
+def _affine(values: Lanes, table: Buffer, at: Lanes, size: int) -> Lanes:
+    """`table` is three rows of `size`: a centre, a scale and a shift."""
+    return _centred(values, table, at) * load(table, size + at, _COLUMNS) + load(table, 2 * size + at, _COLUMNS)
+
+
+@numba.extending.register_jitable(forceinline=True)
+def _padded_width(width: int) -> int:
+    return (width + _COLUMNS - 1) // _COLUMNS * _COLUMNS
+
+
+@numba.njit(forceinline=True)
+def _activate(x: tuple, width: int, first: int, rows: int, normed: bool, norm: Array, block: Array) -> None:
+    step = _padded_width(width)
+    for part, source in enumerate(x):
+        for row in range(rows):
+            for column in range(0, width, _COLUMNS):
+                at, size = part * step + column, len(x) * step
+                values = load_first(source, (first + row) * width + column, _COLUMNS, _used(width, column))
+                if normed:
+                    values = maximum(filled(norm, 0.0, _COLUMNS), _affine(values, norm, at, size))
+                store(block, row * size + at, values)
+
+
+@cache
+def _kernels(ins: int, in_width: int, outs: int, out_width: int, normed: bool, measured: bool) -> tuple[Kernel, Kernel]:
+    variant = (_TILE, ins, in_width, outs, out_width, normed, measured)
+    in_step, out_step = _padded_width(in_width), _padded_width(out_width)
+    in_size, out_size = ins * in_step, outs * out_step
+
+    @kernel(*variant)
+    def multiply(
+        queue: Array, cuts: Array, x: tuple, norm: Array, turned: Array, bias: Array, z: tuple, moments: Array
+    ) -> None:
+        block, result = scratch(_BLOCK * in_size, np.float32), scratch(_TILE, np.float32)
+        for task in claimed(queue):
+            for first in range(cuts[task], cuts[task + 1], _BLOCK):
+                rows = min(_BLOCK, cuts[task + 1] - first)
+                _activate(x, in_width, first, rows, normed, norm, block)
+                for at in range(0, out_size, _COLUMNS):
+                    target, column = z[at // out_step], at % out_step
+                    total = squares = filled(moments, 0.0, _COLUMNS)
+                    for top in range(0, rows, _ROWS):
+                        store(result, 0, _product(block, top * in_size, in_size, 1, turned, at, out_size, in_size))
+                        for row in range(top, min(top + _ROWS, rows)):
+                            values = load(result, (row - top) * _COLUMNS, _COLUMNS) + load(bias, at, _COLUMNS)
+                            place = (first + row) * out_width + column
+                            store_first(target, place, values, _used(out_width, column))
+                            prefetch(target, place + _BLOCK * out_width, _COLUMNS)
+                            if at < in_size:
+                                ahead = (first + _BLOCK + row) * in_width + at % in_step
+                                prefetch(x[at // in_step], ahead, _COLUMNS)
+                            if measured:
+                                double = filled(moments, 0.0, _COLUMNS) + values
+                                total, squares = total + double, squares + double * double
+                    if measured:
+                        add_to(moments, 2 * task * out_size + at, total)
+                        add_to(moments, (2 * task + 1) * out_size + at, squares)
+
+    @kernel(*variant)
+    def differentiate(
+        queue: Array,
+        cuts: Array,
+        x: tuple,
+        norm: Array,
+        weight: Array,
+        z: tuple,
+        grads: tuple,
+        through_moments: Array,
+        d_x: tuple,
+        d_weight: Array,
+        d_bias: Array,
+        d_norm: Array,
+    ) -> None:
+        block, d_z = scratch(_BLOCK * in_size, np.float32), scratch(_BLOCK * out_size, np.float32)
+        result = scratch(_TILE, np.float32)
+        for task in claimed(queue):
+            for first in range(cuts[task], cuts[task + 1], _BLOCK):
+                rows = min(_BLOCK, cuts[task + 1] - first)
+                _activate(x, in_width, first, rows, normed, norm, block)
+                for at in range(0, out_size, _COLUMNS):
+                    grad, saved, column = grads[at // out_step], z[at // out_step], at % out_step
+                    total = filled(block, 0.0, _COLUMNS)
+                    for row in range(rows):
+                        place = (first + row) * out_width + column
+                        values = load_first(grad, place, _COLUMNS, _used(out_width, column))
+                        if measured:
+                            own = load_first(saved, place, _COLUMNS, _used(out_width, column))
+                            values += _affine(own, through_moments, at, out_size)
+                        store(d_z, row * out_size + at, values)
+                        total += values
+                    add_to(d_bias, task * out_size + at, total)
+                for at in range(0, in_size, _COLUMNS):
+                    source, target, column = x[at // in_step], d_x[at // in_step], at % in_step
+                    for top in range(0, out_size, _ROWS):
+                        place = ((task * in_size + at) * out_size) + top * _COLUMNS
+                        add_to(d_weight, place, _product(d_z, top, 1, out_size, block, at, in_size, rows))
+                    d_scale = d_shift = filled(block, 0.0, _COLUMNS)
+                    for top in range(0, rows, _ROWS):
+                        store(result, 0, _product(d_z, top * out_size, out_size, 1, weight, at, in_size, out_size))
+                        for row in range(top, min(top + _ROWS, rows)):
+                            values = load(result, (row - top) * _COLUMNS, _COLUMNS)
+                            place = (first + row) * in_width + column
+                            if normed:
+                                values = where(load(block, row * in_size + at, _COLUMNS) > 0.0, values, 0.0)
+                                own = load_first(source, place, _COLUMNS, _used(in_width, column))
+                                d_scale, d_shift = d_scale + values * _centred(own, norm, at), d_shift + values
+                                values *= load(norm, in_size + at, _COLUMNS)
+                            store_first(target, place, values, _used(in_width, column))
+                            prefetch(target, place + _BLOCK * in_width, _COLUMNS)
+                            prefetch(source, place + _BLOCK * in_width, _COLUMNS)
+                            for soon in range(at, out_size, in_size):
+                                ahead = (first + _BLOCK + row) * out_width + soon % out_step
+                                prefetch(grads[soon // out_step], ahead, _COLUMNS)
+                                if measured:
+                                    prefetch(z[soon // out_step], ahead, _COLUMNS)
+                    if normed:
+                        add_to(d_norm, 2 * task * in_size + at, d_scale)
+                        add_to(d_norm, (2 * task + 1) * in_size + at, d_shift)
+
+    return multiply, differentiate
+
+
+def _padded(values: Tensor, parts: int) -> Tensor:
+    """[..., parts · width] with each part padded to whole vectors."""
+    values = values.detach().unflatten(-1, (parts, -1))
+    return torch.nn.functional.pad(values, (0, -values.shape[-1] % _COLUMNS)).flatten(-2).contiguous()
+
+
+def _trimmed(values: Tensor, parts: int, width: int) -> Tensor:
+    return values.unflatten(-1, (parts, -1))[..., :width].flatten(-2)
+
+
+def _arrays(parts: Sequence[Tensor]) -> tuple[Array, ...]:
+    return tuple(flat(part.detach().contiguous()) for part in parts)
+
+
+def _run(stage: int, x: Sequence[Tensor], norm: Tensor | None, outs: int, size: int, measured: bool) -> Any:
+    """The number of tasks, and a function that runs them."""
+    (rows, in_width), cost = x[0].shape, (1 + stage) * x[0].numel() * len(x) * size / 100
+    tasks = min(_TASKS_PER_THREAD * threads.count_for(cost), ceil_div(rows, _BLOCK))
+    own = _kernels(len(x), in_width, outs, size // outs, norm is not None, measured)[stage]
+    inputs = (
+        np.arange(tasks + 1) * rows // tasks,
+        _arrays(x),
+        flat(x[0].new_empty(0) if norm is None else _padded(norm, len(x))),
+    )
+    return tasks, lambda *arguments: threads.run(own, tasks, cost, *inputs, *arguments)
+
+
+def forward(
+    x: Sequence[Tensor], norm: Tensor | None, weight: Tensor, bias: Tensor, outs: int, measured: bool
+) -> tuple[list[Tensor], Tensor]:
+    """`outs` parts of z = relu((x - norm[0]) * norm[1] + norm[2]) @ weight.T + bias, and its mean and variance [2, N].
+
+    The parts of x are [R, K / parts] in float32, with R > 0; `norm` is [3, K], or None to use x as it is; `weight` is
+    [N, K]. The moments are zero unless `measured`.
+    """
+    rows, width = len(x[0]), len(weight) // outs
+    tasks, run = _run(0, x, norm, outs, len(weight), measured)
+    turned, z = _padded(_padded(weight, len(x)).T, outs), [empty((rows, width), torch.float32) for _ in range(outs)]
+    sums = torch.zeros((tasks, 2, turned.shape[1]), dtype=torch.float64)
+    run(flat(turned), flat(_padded(bias, outs)), _arrays(z), flat(sums))
+    mean, square = _trimmed(sums.sum(0), outs, width) / rows
+    return z, torch.stack([mean, (square - mean * mean).clamp(min=0)]).float()
+
+
+def backward(
+    x: Sequence[Tensor],
+    norm: Tensor | None,
+    weight: Tensor,
+    grads: Sequence[Tensor],
+    measured: tuple[Sequence[Tensor], Tensor, Tensor] | None,
+) -> tuple[list[Tensor], Tensor | None, Tensor, Tensor]:
+    """The gradients of x, norm, weight and bias. `measured` is z, its moments and their gradient, if they were used."""
+    (rows, in_width), ins, outs, width = x[0].shape, len(x), len(grads), grads[0].shape[1]
+    tasks, run = _run(1, x, norm, outs, len(weight), measured is not None)
+    z = incoming = _arrays(grads)
+    through_moments = weight.new_empty(0)
+    if measured is not None:
+        saved, (mean, _), (d_mean, d_variance) = measured
+        z, through_moments = _arrays(saved), _padded(torch.stack([mean, 2 * d_variance / rows, d_mean / rows]), outs)
+    whole, d_x = _padded(_padded(weight.T, outs).T, ins), [empty(part.shape, part.dtype) for part in x]
+    out_size, in_size = whole.shape
+    sums = [
+        whole.new_zeros((tasks, *shape))
+        for shape in ((in_size // _COLUMNS, out_size, _COLUMNS), (out_size,), (2, in_size))
+    ]
+    run(flat(whole), z, incoming, flat(through_moments), _arrays(d_x), *map(flat, sums))
+    panels, d_bias, d_norm = (parts.sum(0) for parts in sums)
+    d_weight = _trimmed(_trimmed(panels.transpose(0, 1).flatten(1), ins, in_width).T, outs, width).T
+    d_scale, d_shift = _trimmed(d_norm, ins, in_width)
+    d_norm = None if norm is None else torch.stack([-d_shift * norm[1], d_scale, d_shift])
+    return d_x, d_norm, d_weight, _trimmed(d_bias, outs, width)
