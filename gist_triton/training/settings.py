@@ -93,7 +93,6 @@ PRESETS = {
             batch_size=24,
             learning_rate=3e-3,
             frozen_share=0.25,
-            precision="mixed",
         ),
     },
 }
