@@ -7,6 +7,7 @@ import torch
 from numpy.testing import assert_allclose
 
 import gist_triton as gt
+from gist_kernels.subgraph_attention import cpu_local
 from gist_triton.bag import PATTERNS
 from tests.attention_support import assert_matches, results
 from tests.support import edges, numpy, pack, sparse
@@ -112,6 +113,15 @@ def test_head_counts_and_widths(device, pattern, shape):
 @pytest.mark.parametrize("pattern", ["Gs", "Lv"])
 def test_half_precision(device, pattern, dtype):
     Case(pattern, [nx.cycle_graph(4)]).check(device, dtype)
+
+
+@pytest.mark.parametrize("one_pass", [True, False])
+@pytest.mark.parametrize("pattern", ["Ls", "Lv"])
+def test_both_backward_routes_on_the_cpu(pattern, one_pass, monkeypatch):
+    """These graphs straddle the tasks, and one covers a task whole."""
+    monkeypatch.setattr(cpu_local, "_takes_one_pass", lambda problem: one_pass)
+    graphs = [sparse(21), *GRAPHS, sparse(5), sparse(40), nx.empty_graph(0), sparse(9), nx.empty_graph(0)]
+    Case(pattern, graphs).check("cpu")
 
 
 @pytest.mark.parametrize("pattern", ["G", "Lv"])

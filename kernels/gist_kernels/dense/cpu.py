@@ -249,8 +249,8 @@ def backward(
         for shape in ((in_size // _COLUMNS, out_size, _COLUMNS), (out_size,), (2, in_size))
     ]
     run(flat(whole), z, incoming, flat(through_moments), _arrays(d_x), *map(flat, sums))
-    panels, d_bias, d_norm = (parts.sum(0) for parts in sums)
+    panels, d_bias, d_affine = (parts.sum(0) for parts in sums)
     d_weight = _trimmed(_trimmed(panels.transpose(0, 1).flatten(1), ins, in_width).T, outs, width).T
-    d_scale, d_shift = _trimmed(d_norm, ins, in_width)
+    d_scale, d_shift = _trimmed(d_affine, ins, in_width)
     d_norm = None if norm is None else torch.stack([-d_shift * norm[1], d_scale, d_shift])
     return d_x, d_norm, d_weight, _trimmed(d_bias, outs, width)

@@ -12,7 +12,8 @@ from gist_kernels.host.simd import joined, minimum, prefetch
 
 def _offsets(row: Lanes, stride: Any, at: Any, copies: tuple, slots: int) -> list[Lanes]:
     step, real = copies
-    return [(row + minimum(real - 1, slot) * step if slot else row) * stride + at for slot in range(slots)]
+    first = row * stride + at
+    return [first + minimum(real - 1, slot) * step * stride if slot else first for slot in range(slots)]
 
 
 def _parts(values: Lanes, slots: int) -> list[Lanes]:
@@ -38,6 +39,12 @@ def write_slots(array: Buffer, row: Lanes, stride: Any, at: Any, copies: tuple, 
         list(zip(_offsets(row, stride, at, copies, slots), _parts(values, slots), strict=True))
     ):
         write(array, offset, part)
+
+
+@macro
+def add_to_slots(array: Buffer, row: Lanes, stride: Any, at: Any, copies: tuple, slots: int, values: Lanes) -> None:
+    before = read_slots(array, row, stride, at, copies, slots, values.count // slots)
+    write_slots(array, row, stride, at, copies, slots, before + values)
 
 
 @macro

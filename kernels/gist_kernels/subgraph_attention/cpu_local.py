@@ -1,8 +1,8 @@
 """Attention through a neighbour list on the CPU.
 
 A vector holds several heads of one row, and where heads are narrow, the same row of several copies:
-they follow the same arcs. Backward walks the list for dq and its transpose for dk and dv, so each
-row has one writer.
+they follow the same arcs. Each row has one writer. Where a task can take whole graphs, backward is one
+pass; otherwise it walks the list for dq, and its transpose for dk and dv.
 """
 
 from collections.abc import Callable, Iterator
@@ -27,26 +27,40 @@ from gist_kernels.host.attention import (
 from gist_kernels.host.buffers import Array, empty
 from gist_kernels.host.jit import Kernel, kernel
 from gist_kernels.host.simd import add_to, counting, exp, filled, load, maximum, repeat, run_sums, tile, where
-from gist_kernels.host.slots import prefetch_slots, read_slots, slot_sums, write_slots
+from gist_kernels.host.slots import add_to_slots, prefetch_slots, read_slots, slot_sums, write_slots
 from gist_kernels.host.tasks import claimed
 from gist_kernels.sizes import ceil_div, next_power_of_two
 from gist_kernels.subgraph_attention.problem import Gradients, Problem
 
 # A task takes every copy of its items, so it alone writes the gradient of their arcs' terms.
 _ITEMS_PER_TASK = 32
-_LANES, _MAX_SLOTS = 128, 4
+_LANES, _SCORES = 128, 16
+# A graph of this many rows, or of this share of the batch, is not worth dividing among threads.
+_SMALL_ROWS, _SMALL_SHARE = 4096, 1 / 32
 # An arc's work is one long chain, which leaves the CPU no room to run ahead to the next rows by itself.
 _STEPS_AHEAD = 4
 
 
 @numba.njit(forceinline=True)
-def _rows(task: int, row_ptr: Array, item_ptr: Array, across: bool, slots: int) -> Iterator[tuple]:
-    """A task's rows in memory order, `slots` copies at a time, as (item, base, step, (copy step, copies)).
+def _items(task: int, item_ptr: Array) -> tuple[int, int]:
+    return task * _ITEMS_PER_TASK, min((task + 1) * _ITEMS_PER_TASK, item_ptr[-1])
+
+
+@numba.njit(forceinline=True)
+def _lookahead(in_bag: bool, across: bool, step: int, copy_step: int, slots: int) -> tuple[int, bool]:
+    """How many rows ahead to prefetch, and whether that brings the neighbours too, as other rows' own."""
+    if in_bag and not across:
+        return slots * copy_step, True
+    near = in_bag and step * step <= _SMALL_ROWS
+    return 2 * step if near else slots * _STEPS_AHEAD, near
+
+
+@numba.njit(forceinline=True)
+def _rows(begin: int, stop: int, row_ptr: Array, item_ptr: Array, across: bool, slots: int) -> Iterator[tuple]:
+    """These items' rows in memory order, `slots` copies at a time, as (item, base, step, (copy step, copies)).
 
     Item j of the first of those copies is row base + j * step.
     """
-    begin = task * _ITEMS_PER_TASK
-    stop = min(begin + _ITEMS_PER_TASK, item_ptr[-1])
     graph = np.searchsorted(item_ptr, begin, side="right") - 1
     while begin < stop:
         first, length = item_ptr[graph], item_ptr[graph + 1] - item_ptr[graph]
@@ -72,8 +86,10 @@ def _kernels(
     has_terms: bool,
     shared: bool,
     drops: bool,
-) -> tuple[Kernel, Kernel, Kernel]:
-    variant = (dtype, slots, group, width, value_width, in_bag, additive, has_terms, shared, drops)
+    packed: bool,
+) -> dict[str, Kernel]:
+    """`packed` says that a vector holds every head and no row has gaps, which makes the strides constants."""
+    variant = (dtype, slots, group, width, value_width, in_bag, additive, has_terms, shared, drops, packed)
     lanes, value_lanes, scores = group * width, group * value_width, slots * group
     all_lanes, all_value_lanes = slots * lanes, slots * value_lanes
 
@@ -98,10 +114,13 @@ def _kernels(
         log_totals: Array,
     ) -> None:
         q_stride, k_stride, v_stride, term_stride = strides
+        if packed:
+            heads, q_stride, k_stride, v_stride, term_stride = group, lanes, lanes, value_lanes, lanes
         out_stride = heads * value_width
         for task in claimed(queue):
-            for item, base, step, copies in _rows(task, row_ptr, item_ptr, across, slots):
-                i, ahead = base + item * step, slots * (copies[0] if in_bag and not across else _STEPS_AHEAD)
+            begin, stop = _items(task, item_ptr)
+            for item, base, step, copies in _rows(begin, stop, row_ptr, item_ptr, across, slots):
+                i, (ahead, near) = base + item * step, _lookahead(in_bag, across, step, copies[0], slots)
                 for head in range(0, heads, group):
                     at, value_at = head * width, head * value_width
                     prefetch_slots(q, i + ahead, q_stride, at, copies, slots, lanes)
@@ -112,10 +131,11 @@ def _kernels(
                     summed = filled(att, 0.0, all_value_lanes)
                     for arc in range(ptr[item], ptr[item + 1]):
                         j = base + source[np.uint64(arc)] * step
-                        soon = j + ahead if in_bag else source[np.uint64(min(arc + ahead, len(source) - 1))]
-                        prefetch_slots(k, soon, k_stride, at, copies, slots, lanes)
-                        if not shared:
-                            prefetch_slots(v, soon, v_stride, value_at, copies, slots, value_lanes)
+                        if not near or j == i:
+                            soon = j + ahead if in_bag else source[np.uint64(min(arc + ahead, len(source) - 1))]
+                            prefetch_slots(k, soon, k_stride, at, copies, slots, lanes)
+                            if not shared:
+                                prefetch_slots(v, soon, v_stride, value_at, copies, slots, value_lanes)
                         key = read_slots(k, j, k_stride, at, copies, slots, lanes)
                         value = key if shared else read_slots(v, j, v_stride, value_at, copies, slots, value_lanes)
                         if has_terms:
@@ -135,8 +155,8 @@ def _kernels(
                     write_slots(out, i, out_stride, value_at, copies, slots, summed * repeat(1.0 / total, value_width))
                     write_slots(log_totals, i, heads, head, copies, slots, log_total(highest, total))
 
-    def gradient_kernel(by_key: bool) -> Kernel:
-        @kernel(*variant, by_key)
+    def gradient_kernel(by_key: bool, one_pass: bool) -> Kernel:
+        @kernel(*variant, by_key, one_pass)
         def differentiate(
             queue: Array,
             row_ptr: Array,
@@ -159,46 +179,70 @@ def _kernels(
             out: Array,
             log_totals: Array,
             means: Array,
-            d_own: Array,
+            d_q: Array,
+            d_k: Array,
             d_v: Array,
             d_att: Array,
             d_terms: Array,
         ) -> None:
-            """`d_own` is dk when `by_key`, and otherwise dq. `means` is grad · out, which the dq pass writes."""
+            """`means` is grad · out, which the pass by query leaves for the pass by key."""
             q_stride, k_stride, v_stride, term_stride = strides
+            if packed:
+                heads, q_stride, k_stride, v_stride, term_stride = group, lanes, lanes, value_lanes, lanes
+            d_own = d_k if by_key else d_q
             own_stride, out_stride = heads * width, heads * value_width
             for task in claimed(queue):
-                for item, base, step, copies in _rows(task, row_ptr, item_ptr, across, slots):
-                    own, ahead = base + item * step, slots * (copies[0] if in_bag and not across else _STEPS_AHEAD)
+                begin, stop = _items(task, item_ptr)
+                if one_pass:  # the graphs that start among these items
+                    first, last = np.searchsorted(item_ptr, begin), np.searchsorted(item_ptr, stop)
+                    begin, stop = item_ptr[first], item_ptr[last]
+                    d_k[row_ptr[first] * own_stride : row_ptr[last] * own_stride] = 0
+                    d_v[row_ptr[first] * out_stride : row_ptr[last] * out_stride] = 0
+                for item, base, step, copies in _rows(begin, stop, row_ptr, item_ptr, across, slots):
+                    own, (ahead, near) = base + item * step, _lookahead(in_bag, across, step, copies[0], slots)
                     real = repeat(counting(att, 0, 1, slots), group) < copies[1]
                     for head in range(0, heads, group):
                         at, value_at = head * width, head * value_width
                         prefetch_slots(d_own, own + ahead, own_stride, at, copies, slots, lanes)
                         prefetch_slots(log_totals, own + ahead, heads, head, copies, slots, group)
-                        prefetch_slots(means, own + ahead, heads, head, copies, slots, group)
-                        if not by_key:
+                        if not one_pass:
+                            prefetch_slots(means, own + ahead, heads, head, copies, slots, group)
+                        if by_key:
+                            prefetch_slots(k, own + ahead, k_stride, at, copies, slots, lanes)
+                            if not shared:
+                                prefetch_slots(v, own + ahead, v_stride, value_at, copies, slots, value_lanes)
+                                prefetch_slots(d_v, own + ahead, out_stride, value_at, copies, slots, value_lanes)
+                        else:
+                            prefetch_slots(q, own + ahead, q_stride, at, copies, slots, lanes)
+                            prefetch_slots(grad, own + ahead, grad_stride, value_at, copies, slots, value_lanes)
                             prefetch_slots(out, own + ahead, out_stride, value_at, copies, slots, value_lanes)
-                            weighted = read_slots(out, own, out_stride, value_at, copies, slots, value_lanes)
-                            weighted *= read_slots(grad, own, grad_stride, value_at, copies, slots, value_lanes)
-                            write_slots(means, own, heads, head, copies, slots, run_sums(weighted, scores))
-                        elif not shared:
-                            prefetch_slots(d_v, own + ahead, out_stride, value_at, copies, slots, value_lanes)
-                        own_sum, att_sum = filled(att, 0.0, all_lanes), filled(att, 0.0, all_lanes)
+                            incoming = read_slots(grad, own, grad_stride, value_at, copies, slots, value_lanes)
+                            result = read_slots(out, own, out_stride, value_at, copies, slots, value_lanes)
+                            mean = run_sums(result * incoming, scores)
+                            log = read_slots(log_totals, own, heads, head, copies, slots, group)
+                            query = read_slots(q, own, q_stride, at, copies, slots, lanes)
+                            if not one_pass:
+                                write_slots(means, own, heads, head, copies, slots, mean)
+                        own_sum, att_sum = filled(att, 0.0, all_lanes), filled(att, 0.0, lanes)
                         value_sum = filled(att, 0.0, all_value_lanes)
                         for place in range(ptr[item], ptr[item + 1]):
                             far = base + other[np.uint64(place)] * step
-                            soon = far + ahead if in_bag else other[np.uint64(min(place + ahead, len(other) - 1))]
                             i, j = (far, own) if by_key else (own, far)
-                            i_soon, j_soon = (soon, own + ahead) if by_key else (own + ahead, soon)
                             arc = reverse_arc[np.uint64(place)] if by_key else place
-                            if by_key or place == ptr[item]:
-                                prefetch_slots(q, i_soon, q_stride, at, copies, slots, lanes)
-                                prefetch_slots(grad, i_soon, grad_stride, value_at, copies, slots, value_lanes)
-                            if not by_key or place == ptr[item]:
-                                prefetch_slots(k, j_soon, k_stride, at, copies, slots, lanes)
-                                if not shared:
-                                    prefetch_slots(v, j_soon, v_stride, value_at, copies, slots, value_lanes)
-                            query = read_slots(q, i, q_stride, at, copies, slots, lanes)
+                            if not near or far == own:
+                                soon = far + ahead if in_bag else other[np.uint64(min(place + ahead, len(other) - 1))]
+                                if by_key:
+                                    prefetch_slots(q, soon, q_stride, at, copies, slots, lanes)
+                                    prefetch_slots(grad, soon, grad_stride, value_at, copies, slots, value_lanes)
+                                else:
+                                    prefetch_slots(k, soon, k_stride, at, copies, slots, lanes)
+                                    if not shared:
+                                        prefetch_slots(v, soon, v_stride, value_at, copies, slots, value_lanes)
+                            if by_key:
+                                query = read_slots(q, i, q_stride, at, copies, slots, lanes)
+                                incoming = read_slots(grad, i, grad_stride, value_at, copies, slots, value_lanes)
+                                log = read_slots(log_totals, i, heads, head, copies, slots, group)
+                                mean = read_slots(means, i, heads, head, copies, slots, group)
                             key = read_slots(k, j, k_stride, at, copies, slots, lanes)
                             value = key if shared else read_slots(v, j, v_stride, value_at, copies, slots, value_lanes)
                             if has_terms:
@@ -209,29 +253,31 @@ def _kernels(
                                 products = leaky * weights
                             else:
                                 products = query * factor * key
-                            log = read_slots(log_totals, i, heads, head, copies, slots, group)
                             kept = weight = where(real, exp(run_sums(products, scores) - log), 0.0)
                             if drops:
                                 rows = repeat(counting(att, i, copies[0], slots), group)
                                 kept = dropped(weight, dropout, rows, tile(counting(att, head, 1, group), slots), arc)
-                            incoming = read_slots(grad, i, grad_stride, value_at, copies, slots, value_lanes)
-                            mean = read_slots(means, i, heads, head, copies, slots, group)
                             d_score = repeat(kept * run_sums(incoming * value, scores) - weight * mean, width)
                             if additive:
                                 d_key = d_query = where(both > 0.0, d_score, d_score * factor) * weights
-                                att_sum = att_sum + d_score * leaky
+                                att_sum = att_sum + slot_sums(d_score * leaky, slots)
                             else:
                                 d_key, d_query = d_score * factor * query, d_score * factor * key
+                            d_value = repeat(kept, value_width) * incoming
+                            if one_pass and shared:
+                                add_to_slots(d_k, j, own_stride, at, copies, slots, d_key + d_value)
+                            elif one_pass:
+                                add_to_slots(d_k, j, own_stride, at, copies, slots, d_key)
+                                add_to_slots(d_v, j, out_stride, value_at, copies, slots, d_value)
                             if by_key:
-                                own_sum = own_sum + d_key
-                                value_sum = value_sum + repeat(kept, value_width) * incoming
+                                own_sum, value_sum = own_sum + d_key, value_sum + d_value
                             else:
                                 own_sum = own_sum + d_query
                                 if has_terms:
                                     add_to(d_terms, arc * own_stride + at, slot_sums(d_key, slots))
                         if not by_key:
                             if additive:
-                                add_to(d_att, task * own_stride + at, slot_sums(att_sum, slots))
+                                add_to(d_att, task * own_stride + at, att_sum)
                         elif shared:
                             own_sum = own_sum + value_sum
                         else:
@@ -240,33 +286,36 @@ def _kernels(
 
         return differentiate
 
-    return attend, gradient_kernel(False), gradient_kernel(True)
+    passes = {"by query": (False, False), "by key": (True, False), "one pass": (False, True)}
+    return {"forward": attend, **{name: gradient_kernel(*flags) for name, flags in passes.items()}}
 
 
 def _runner(problem: Problem, log_totals: Tensor) -> Callable[..., None]:
-    """`run(stage, ...)`, where stage 0 is forward, 1 the pass by query and 2 the pass by key."""
+    """`run(stage, ...)`, where `stage` names one of `_kernels`."""
     q, k, v, att, terms, seed, axis, arcs, factor, dropout_p = problem
     assert arcs is not None
     (_, heads, width), value_width = q.shape, problem.values.shape[2]
     group = heads_per_vector(heads, max(width, value_width), _LANES)
     room = _LANES // (next_power_of_two(group) * next_power_of_two(max(width, value_width)))
-    slots = 1 if axis is None else max(1, min(room, _MAX_SLOTS))
+    slots = 1 if axis is None else max(1, min(room, max(4, _SCORES // next_power_of_two(group))))
     flags = axis is not None, att is not None, terms is not None, v is None, seed is not None
-    stages = _kernels(q.dtype, slots, group, width, value_width, *flags)
+    strides = q.stride(0), k.stride(0), problem.values.stride(0), heads * width if terms is None else terms.stride(0)
+    packed = group == heads and strides == tuple(heads * own for own in (width, width, value_width, width))
+    stages = _kernels(q.dtype, slots, group, width, value_width, *flags, packed)
     keys, lines = memory(k), axis and (axis.row_ptr.numpy(), axis.item_ptr.numpy(), axis.across)
     inputs = (
         memory(q),
         keys,
         *(keys if tensor is None else memory(tensor) for tensor in (v, terms)),
-        (q.stride(0), k.stride(0), problem.values.stride(0), 0 if terms is None else terms.stride(0)),
+        strides,
         memory(log_totals if att is None else att),
         heads,
         factor,
         dropout_arguments(seed, dropout_p),
     )
 
-    def run(stage: int, *arguments: object) -> None:
-        ptr, other = (tensor.numpy() for tensor in (arcs[3:5] if stage == 2 else arcs[:2]))
+    def run(stage: str, *arguments: object) -> None:
+        ptr, other = (tensor.numpy() for tensor in (arcs[3:5] if stage == "by key" else arcs[:2]))
         items = len(ptr) - 1
         layout = lines or (whole := np.array([0, items]), whole, False)
         visits = int(layout[0][-1]) * (1 + len(other) / max(items, 1))
@@ -277,7 +326,15 @@ def _runner(problem: Problem, log_totals: Tensor) -> Callable[..., None]:
 
 
 def forward(problem: Problem, out: Tensor, log_totals: Tensor) -> None:
-    _runner(problem, log_totals)(0, memory(out), memory(log_totals))
+    _runner(problem, log_totals)("forward", memory(out), memory(log_totals))
+
+
+def _takes_one_pass(problem: Problem) -> bool:
+    """It sums in place, so not in half precision. The choice ignores the threads, so that the bits do too."""
+    if problem.axis is None or problem.q.itemsize < 4:
+        return False
+    row_ptr = problem.axis.row_ptr.numpy()
+    return (row_ptr[1:] - row_ptr[:-1]).max() <= max(_SMALL_ROWS, _SMALL_SHARE * row_ptr[-1])
 
 
 def backward(problem: Problem, grad: Tensor, out: Tensor, log_totals: Tensor, into: Gradients) -> None:
@@ -286,7 +343,7 @@ def backward(problem: Problem, grad: Tensor, out: Tensor, log_totals: Tensor, in
     att_parts = np.zeros((ceil_div(problem.arcs.ptr.shape[0] - 1, _ITEMS_PER_TASK), len(d_att)), d_att.dtype)
     means = memory(empty(log_totals.shape, log_totals.dtype))
     saved = problem.arcs.reverse_arc.numpy(), memory(grad), grad.stride(0), memory(out), logs, means
-    others = memory(into.v), att_parts.ravel(), memory(into.terms)
-    run(1, *saved, memory(into.q), *others)
-    run(2, *saved, memory(into.k), *others)
+    gradients = *map(memory, into[:3]), att_parts.ravel(), memory(into.terms)
+    for stage in ["one pass"] if _takes_one_pass(problem) else ["by query", "by key"]:
+        run(stage, *saved, *gradients)
     torch.sum(torch.from_numpy(att_parts), 0, out=into.att.view(-1))
