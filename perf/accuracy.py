@@ -20,7 +20,7 @@ from gist_triton.bench.workloads import data_folder
 from perf.forest import forest_scores
 
 _ZINC = "zinc12k.csv --target y --preset zinc-cpu"
-_SHORT_GIST = f"{_ZINC} --epochs 12 --set dim=48 --set blocks=4 --set heads=6"
+_SHORT_GIST = f"{_ZINC} --epochs 10 --set dim=48 --set blocks=4 --set heads=6"
 _MOLECULE_NET = {
     "bbbp": "BBBP.csv --target p_np",
     "bace": "bace.csv.gz --target Class",
@@ -35,13 +35,13 @@ RUNS = {
     **{f"short-k{k}": f"{_SHORT_GIST} --set k={k}" for k in range(4)},
     "short-sketch": f"{_SHORT_GIST} --set k=3 --set method=sketch",
     **{
-        f"short-share{share}": f"{_ZINC} --model subgraphormer --epochs 4 --set share={share}"
+        f"short-share{share}": f"{_ZINC} --model subgraphormer --epochs 3 --set share={share}"
         for share in (1, 0.5, 0.2)
     },
-    "toxcast": "toxcast_data.csv.gz --target * --epochs 8",
-    "hiv": "HIV.csv --target HIV_active --epochs 4",
+    "toxcast": "toxcast_data.csv.gz --target * --epochs 6",
+    "hiv": "HIV.csv --target HIV_active --epochs 3",
     "muv": "muv.csv.gz --target * --epochs 2",
-    "peptides": "peptides_func.csv.gz --target label_* --metric average_precision --epochs 4",
+    "peptides": "peptides_func.csv.gz --target label_* --metric average_precision --epochs 2",
 }
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from rdkit.Chem.rdFingerprintGenerator import GetMorganGenerator
+from scipy.sparse import csr_matrix
 from sklearn.ensemble import RandomForestClassifier
 
 from gist_triton.data import labels
@@ -27,7 +28,8 @@ def forest_scores(path: Path, run: Path, targets: list[str], seed: int) -> dict[
     )
     smiles = table.smiles
     seen, unseen = (
-        np.stack([generator.GetCountFingerprintAsNumPy(parse(smiles[row])) for row in rows]) for rows in (train, test)
+        csr_matrix(np.stack([generator.GetCountFingerprintAsNumPy(parse(smiles[row])) for row in rows]))
+        for rows in (train, test)
     )
     y = np.stack([labels.numbers(table, at, (), False) for at in labels.target_columns(table, targets)], 1)
     scores = []
