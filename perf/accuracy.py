@@ -1,6 +1,6 @@
 """The training runs of docs/accuracy.md: `GIST_DATA=FOLDER python -m perf.accuracy RUNS [--only REGEX]`.
 
-Each is one `gist-triton train` on one thread. A finished run is kept, and its figures go to `results/accuracy.json`.
+Each is one `gist-triton train` on one thread. Its figures go to `results/accuracy.json`.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import re
 import statistics
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,8 @@ RUNS = {
 
 
 def measured(name: str, data: Path, folder: Path) -> dict[str, Any]:
+    if folder.exists():  # a resumed run would report only part of its time
+        raise SystemExit(f"{folder} exists; remove it, or leave that run out with --only")
     file, *options = RUNS[name].split()
     table = data / "molecules" / file
     command = [sys.executable, "-m", "gist_triton", "train", str(table), *options, "-o", str(folder)]
@@ -66,9 +69,9 @@ def measured(name: str, data: Path, folder: Path) -> dict[str, Any]:
     }
     scores = {part: run["result"][part] for part in ("validation", "test")}
     if name.split("-")[0] in _MOLECULE_NET:
-        scores["forest"] = forest_scores(
-            table, folder, run["predictor"]["targets"], run["predictor"]["settings"]["seed"]
-        )
+        targets, seed = run["predictor"]["targets"], run["predictor"]["settings"]["seed"]
+        with ProcessPoolExecutor(1) as pool:  # a later run's peak memory would start from this process's
+            scores["forest"] = pool.submit(forest_scores, table, folder, targets, seed).result()
     for part, own in scores.items():
         figures[part] = {**own, "targets": len(own["targets"]), "left_out": len(own["left_out"])}
     return figures
@@ -83,7 +86,7 @@ def main() -> None:
     if (data := data_folder()) is None:
         parser.error("set GIST_DATA to the folder that holds molecules/")
     for name in RUNS:
-        if re.search(options.only, name) and not (options.runs / name / "run.json").exists():
+        if re.search(options.only, name):
             print(f"== {name}", flush=True)
             figures = measured(name, data, options.runs / name)
             with FileLock(options.runs / "lock"):  # several of these commands may run side by side

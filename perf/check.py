@@ -136,7 +136,7 @@ def main() -> None:
     parser.add_argument("--sweep", action="store_true", help="the sweep's cases in place of the usual ones")
     parser.add_argument("--baselines", default="", metavar="REGEX", help="the baselines to run")
     parser.add_argument("--no-baselines", action="store_const", const=None, dest="baselines")
-    parser.add_argument("--update", action="store_true", help="keep the output's cases that this run leaves out")
+    parser.add_argument("--update", action="store_true", help="on the same machine, keep the cases left out")
     parser.add_argument("--minutes", type=float, default=7.5)
     parser.add_argument("-o", "--output", type=Path, default=Path("gpu-check/results.json"))
     options = parser.parse_args()
@@ -144,7 +144,10 @@ def main() -> None:
     names = [name for name in (SWEEP if options.sweep else CASES) if re.search(options.only, name)]
     results: dict[str, Any] = {"data": "real" if data_folder() and not options.small else "synthetic", "cases": {}}
     if options.update:
-        results["cases"] = json.loads(options.output.read_text())["cases"]
+        earlier = json.loads(options.output.read_text())
+        if earlier["data"] != results["data"]:
+            parser.error(f"{options.output} is from {earlier['data']} data, and this run has {results['data']}")
+        results["cases"] = earlier["cases"]
     results["tests"] = {} if options.no_tests else _run_tests(names, options, start + _PARALLEL_SHARE * limit)
     worker = Worker(start + limit)
     results["machine"] = worker.call(describe, options.device, options.small)

@@ -20,6 +20,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
+from gist_kernels.sizes import ceil_div
 from gist_triton.bench.entry_points import entry_points, name_of
 from gist_triton.ops.backend import triton_on_cpu
 from perf.launches import LAUNCHES
@@ -58,7 +59,7 @@ def traffic(compiled: Any, registers: int) -> dict[str, Any]:
     for size in re.findall(r"cp\.async\.c[ag]\.shared\.global[^,]*,[^,]*, (\w+)", compiled.asm["ptx"]):
         counts["ld"][8 * int(size, 0)] += 1
     warps = compiled.metadata.num_warps
-    by_registers = 65536 // (32 * warps * -(-registers // 8) * 8)
+    by_registers = 65536 // (32 * warps * ceil_div(registers, 8) * 8)
     programs = min(32, 64 // warps, by_registers, 228 * 1024 // (compiled.metadata.shared + 1024))
     return {"resident_warps": programs * warps, "loads": counts["ld"], "stores": counts["st"]}
 

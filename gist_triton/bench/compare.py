@@ -40,11 +40,6 @@ def compare(
     contest, threads = case(Mode(device, small)), torch.get_num_threads()
     torch.set_num_threads(contest.threads or threads)
     result: dict[str, Any] = {**_figures(contest.ours, device, budget), "baselines": {}}
-    returned = contest.ours()
-    result["result_mb"] = (
-        sum(getattr(x, "nbytes", 0) for x in (returned if type(returned) is tuple else [returned])) / 1e6
-    )
-    del returned
     if contest.prepared is not None:
         result["prepared_ms"] = 1e3 * measure.seconds(contest.prepared, device, budget)
     if contest.least_bytes:

@@ -10,7 +10,7 @@ from gist_triton.bag import PATTERNS, Bag
 from gist_triton.graphs import Graphs
 from gist_triton.limits import require_memory
 from gist_triton.models.common import GraphModel, pooled
-from gist_triton.nn.dense import NormedMLP, Pending, SplitLinear, computed
+from gist_triton.nn.dense import NormedMLP, Pending, SplitLinear, computed, is_hooked
 from gist_triton.nn.embedding import FeatureEmbedding, mlp
 from gist_triton.nn.subgraph import PointAggregation
 from gist_triton.ops.attention_inputs import autocast
@@ -21,6 +21,12 @@ from gist_triton.ops.subgraph_attention import subgraph_attention
 MAX_DISTANCE, INFERENCE_DRAWS = 5, 5
 # About this many tensors of rows × dim exist at once, and a block keeps as many for backward.
 _ROW_COPIES = 6
+
+
+def distance_marks(bag: Bag) -> Tensor:
+    """[R]: each row's capped distance from its root, or one more where it is unreachable."""
+    hops = root_distances(bag)
+    return hops.clamp(max=MAX_DISTANCE).masked_fill(hops < 0, MAX_DISTANCE + 1)
 
 
 class _Block(nn.Module):
@@ -41,14 +47,16 @@ class _Block(nn.Module):
         )
         self.join = NormedMLP(len(branches) * width, dim, dropout)
 
-    def forward(self, x: Tensor | Pending, bag: Bag, bonds: Tensor | None, sources: list[Tensor]) -> Tensor | Pending:
+    def forward(
+        self, x: Tensor | Pending, bag: Bag, bonds: Tensor | None, sources: list[Tensor], hooked: bool
+    ) -> Tensor | Pending:
         pieces, parts = (piece.unflatten(1, self.head_shape) for piece in self.project(x)), []
         for pattern, att in zip(self.patterns, self.att, strict=True):
             q, k = next(pieces), next(pieces)
             terms = self.bond_maps[pattern](bonds).unflatten(1, self.head_shape) if pattern in self.bond_maps else None
             parts.append(subgraph_attention(q, k, k, bag, pattern, att=att, edge_attr=terms))
         parts += [point(next(pieces), bag, rows) for point, rows in zip(self.points, sources, strict=True)]
-        return self.join([part.flatten(1) for part in parts])
+        return self.join([part.flatten(1) for part in parts], hooked)
 
 
 class Subgraphormer(GraphModel):
@@ -94,7 +102,7 @@ class Subgraphormer(GraphModel):
             raise ValueError("edge features need a local branch, Ls or Lv")
         self.walk_steps, self.eigenvectors, self.share, self.residual = walk_steps, eigenvectors, share, residual
         self.max_rows, self.point_kinds = max_rows, [name for name in branches if name in POINTS]
-        self.marks = nn.Embedding(MAX_DISTANCE + 2, dim)  # the last is for unreachable nodes
+        self.marks = nn.Embedding(MAX_DISTANCE + 2, dim)
         self.encoders = nn.ModuleList(
             nn.Sequential(nn.Linear(2 * width, dim), nn.LeakyReLU(), nn.Linear(dim, dim))
             for width in (walk_steps, eigenvectors)
@@ -128,16 +136,18 @@ class Subgraphormer(GraphModel):
         require_memory(
             size, bag.device, f"A bag of {bag.num_rows:,} rows", "Set max_rows or share, or batch fewer graphs."
         )
-        (subgraph, node), graphs, hops = bag.coordinates(), bag.graphs, root_distances(bag)
-        x = x.index_select(0, node) + self.marks(hops.clamp(max=MAX_DISTANCE).masked_fill(hops < 0, MAX_DISTANCE + 1))
+        (subgraph, node), graphs = bag.coordinates(), bag.graphs
+        x = x.index_select(0, node) + self.marks(distance_marks(bag))
         if self.join_encodings is not None:
             root = bag.roots[subgraph]
             pairs = (torch.cat([encoding[root], encoding[node]], 1).to(x.dtype) for encoding in encodings)
             encoded = (encoder(pair) for encoder, pair in zip(self.encoders, pairs, strict=True))
             x = x + self.join_encodings(torch.cat([x, *encoded], 1))
         x, sources = autocast(x), [point_rows(bag, kind) for kind in self.point_kinds]
+        hooked = is_hooked(self.blocks)
         for block in self.blocks:
-            x = x + computed(block(x, bag, bonds, sources)) if self.residual else block(x, bag, bonds, sources)
+            update = block(x, bag, bonds, sources, hooked)
+            x = x + computed(update) if self.residual else update
         x = computed(x)
         if nodes:
             return pooled(x, node, graphs.num_nodes, mean=True)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from gist_triton.ops.backend import kernels, uses_triton
+from gist_triton.ops.registration import refuse_second_derivative
 
 # A larger weight leaves the cache, which a BLAS plans for and our kernel does not.
 _MAX_WEIGHTS = 2**16
@@ -36,12 +37,13 @@ class _Layer(torch.autograd.Function):
         return moments, *z
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_moments: Tensor, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        refuse_second_derivative()
         norm, weight, moments, *saved = ctx.saved_tensors
         x, z = saved[: ctx.parts], saved[ctx.parts :]
         launch = kernels("dense", weight.device).backward
-        d_x, d_norm, d_weight, d_bias = launch(x, norm, weight, grads, (z, moments, d_moments) if z else None)
+        measured = (z, moments, d_moments) if z else None
+        d_x, d_norm, d_weight, d_bias = launch(x, norm, weight, ctx.needs_input_grad[1], grads, measured)
         return d_norm, d_weight, d_bias, None, None, *d_x
 
 
@@ -63,6 +65,14 @@ def _fuses(parts: Sequence[Tensor], *weights: Tensor) -> bool:
     plain = all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in (*parts, *weights))
     sized = len(parts[0]) >= _MIN_ROWS and all(weight.numel() <= _MAX_WEIGHTS for weight in weights)
     return plain and sized and not uses_triton(parts[0].device)
+
+
+def is_hooked(model: nn.Module) -> bool:
+    """Whether a hook, as for pruning, needs each module to be called, and on plain tensors."""
+    return bool(nn.modules.module._has_any_global_hook()) or any(
+        own._forward_hooks or own._forward_pre_hooks or own._backward_hooks or own._backward_pre_hooks
+        for own in model.modules()
+    )
 
 
 def computed(x: Tensor | Pending) -> Tensor:
@@ -102,11 +112,11 @@ class NormedMLP(nn.Sequential):
         super().__init__(*(module for layer in layers for module in layer), nn.Dropout(dropout))
         self._built = list(self)
 
-    def forward(self, parts: Sequence[Tensor]) -> Tensor | Pending:
+    def forward(self, parts: Sequence[Tensor], hooked: bool) -> Tensor | Pending:
+        """`hooked` is `is_hooked` of the modules that the result passes through, this one among them."""
         modules: list[Any] = list(self)
-        # Swapped modules and hooks, as for pruning, must really be called.
-        hooked = any(own._forward_hooks or own._forward_pre_hooks or own._backward_hooks for own in modules)
-        if hooked or modules != self._built or not _fuses(parts, modules[0].weight, modules[3].weight):
+        as_built = modules == self._built and modules[1].track_running_stats and modules[4].track_running_stats
+        if hooked or not as_built or not _fuses(parts, modules[0].weight, modules[3].weight):
             return super().forward(torch.cat(list(parts), 1))
         result, dropout = _normed(_normed(parts, *modules[:2]), *modules[3:5]), modules[-1]
         return dropout(computed(result)) if dropout.training and dropout.p else result

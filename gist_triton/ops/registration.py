@@ -29,6 +29,12 @@ def _unobserved(tensors: tuple[Any, ...]) -> bool:
     return not watched and _PLAIN.issuperset(map(type, tensors))
 
 
+def refuse_second_derivative() -> None:
+    """For a backward to call. `once_differentiable` can leave terms out without an error."""
+    if torch.is_grad_enabled():
+        raise RuntimeError("the fused ops have no second derivative, so create_graph=True cannot work")
+
+
 def define_attention(
     name: str,
     parameters: list[str],
@@ -85,10 +91,7 @@ def define_attention(
 
         @staticmethod
         def backward(ctx: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
-            if torch.is_grad_enabled():
-                raise RuntimeError(
-                    "the fused attention ops have no second derivative, so create_graph=True cannot work"
-                )
+            refuse_second_derivative()
             kept = ctx.saved_tensors
             grads = [torch.zeros_like(kept[at]) if grad is None else grad for at, grad in enumerate(incoming[:results])]
             run = run_backward if _unobserved((*grads, *kept)) else backward_op

@@ -56,7 +56,8 @@ class Settings:
         metric = self.metric or ("mae" if task == "regression" else "roc_auc")
         if (metric == "mae") != (task == "regression"):
             raise ValueError(f"the metric {metric} does not suit {task}")
-        pairs = self.batch_pairs or _BATCH_PAIRS[self.model]
+        # A batch past max_rows would be sampled, and its graphs would then depend on each other.
+        pairs = int(min(self.batch_pairs or _BATCH_PAIRS[self.model], self.options.get("max_rows", math.inf)))
         # Labels of 0 and 1 say little, so a classifier starts to overfit sooner.
         passes = (100 if task == "regression" else 30) * (1000 / graphs) ** 0.3
         return replace(

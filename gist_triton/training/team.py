@@ -11,6 +11,7 @@ import torch.distributed as distributed
 from torch import nn
 
 from gist_kernels.host.buffers import Array
+from gist_kernels.sizes import ceil_div
 from gist_triton.devices import choose_device
 
 Item = TypeVar("Item")
@@ -32,7 +33,9 @@ class Team:
 
     def even_share(self, items: list[Item]) -> list[Item]:
         """As many as every other process gets, since each step waits for all. A few repeat to make it so."""
-        return [items[at % len(items)] for at in range(self.rank, -(-len(items) // self.size) * self.size, self.size)]
+        return [
+            items[at % len(items)] for at in range(self.rank, ceil_div(len(items), self.size) * self.size, self.size)
+        ]
 
     def total(self, values: Array) -> Array:
         if self.size == 1:

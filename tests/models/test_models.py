@@ -1,3 +1,4 @@
+import pickle
 from functools import partial
 
 import networkx as nx
@@ -55,6 +56,15 @@ def test_learns_what_message_passing_cannot(build):
         loss.backward()
         optimiser.step()
     assert loss < 0.01
+
+
+def test_hooks_on_subgraphormers_blocks_see_tensors_and_change_nothing():
+    model, graphs, seen = SUBGRAPHORMER(1).eval(), pack([sparse(12), sparse(15)]), []
+    with torch.inference_mode():
+        fused = pickle.loads(pickle.dumps(model))(None, graphs)
+    model.blocks[0].register_forward_hook(lambda block, inputs, output: seen.append(output.shape))
+    torch.testing.assert_close(model(None, graphs), fused)
+    assert seen == [(graphs.num_pairs, 16)]
 
 
 @pytest.mark.parametrize("options", [{"share": 0.3}, {"eigenvectors": 3}], ids=str)

@@ -17,7 +17,7 @@ class Stack(nn.Module):
             norm.weight.data[0] = 0
 
     def forward(self, *parts):
-        hidden = self.mlp(parts)
+        hidden = self.mlp(parts, dense.is_hooked(self))
         return *self.split(hidden), dense.computed(hidden)
 
 
@@ -33,9 +33,13 @@ def on_any_cpu(monkeypatch):
     monkeypatch.setattr(dense, "_IS_X86", True)
 
 
+@pytest.mark.compiled
 @pytest.mark.parametrize(("parts", "width", "dim", "rows"), [(3, 32, 96, 1501), (2, 5, 37, 300)])
-def test_equals_the_torch_modules(parts, width, dim, rows):
+def test_equals_the_torch_modules(device, threads, parts, width, dim, rows):
     """In float64 the layers are torch's own."""
+    if device.type != "cpu":
+        pytest.skip("the kernel is for the CPU")
+    threads(3)
     stack = Stack(parts, width, dim)
     exact = copy.deepcopy(stack).double()
     for training, momentum in (True, 0.1), (True, None), (False, 0.1):
@@ -43,7 +47,7 @@ def test_equals_the_torch_modules(parts, width, dim, rows):
         incoming = [torch.randn(rows, own) for own in [width] * parts + [dim]]
         for model in stack, exact:
             model.train(training).mlp[1].momentum = momentum
-        assert isinstance(copy.deepcopy(stack).mlp(x), dense.Pending)
+        assert isinstance(copy.deepcopy(stack).mlp(x, False), dense.Pending)
         for ours, theirs in zip(everything(stack, x, incoming), everything(exact, x, incoming), strict=True):
             assert (ours - theirs).abs().max() <= 2e-5 * theirs.abs().max()
 
@@ -61,6 +65,19 @@ def test_dropout_and_hooks_still_act():
     prune.identity(stack.eval().mlp[3], "weight")
     stack.mlp[3].weight_mask.zero_()
     assert stack(*x)[-1].std(0).max() == 0
+
+
+def test_batch_norm_can_stop_tracking():
+    stack = Stack(2, 5, 37)
+    stack.mlp[4].track_running_stats = False
+    stack(torch.randn(300, 5), torch.randn(300, 5))
+    assert stack.mlp[1].running_mean.any() and not stack.mlp[4].running_mean.any()
+
+
+def test_second_derivatives_are_refused():
+    x = [torch.randn(300, 5, requires_grad=True) for _ in range(2)]
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.grad(Stack(2, 5, 37)(*x)[0].sum(), x, create_graph=True)
 
 
 def test_a_wrong_width_is_refused():

@@ -115,13 +115,15 @@ def test_half_precision(device, pattern, dtype):
     Case(pattern, [nx.cycle_graph(4)]).check(device, dtype)
 
 
+@pytest.mark.compiled
 @pytest.mark.parametrize("one_pass", [True, False])
 @pytest.mark.parametrize("pattern", ["Ls", "Lv"])
-def test_both_backward_routes_on_the_cpu(pattern, one_pass, monkeypatch):
+def test_both_backward_routes(device, threads, pattern, one_pass, monkeypatch):
     """These graphs straddle the tasks, and one covers a task whole."""
     monkeypatch.setattr(cpu_local, "_takes_one_pass", lambda problem: one_pass)
     graphs = [sparse(21), *GRAPHS, sparse(5), sparse(40), nx.empty_graph(0), sparse(9), nx.empty_graph(0)]
-    Case(pattern, graphs).check("cpu")
+    threads(3)
+    Case(pattern, graphs).check(device)
 
 
 @pytest.mark.parametrize("pattern", ["G", "Lv"])

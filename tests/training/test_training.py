@@ -216,3 +216,7 @@ def test_two_processes_share_the_work_without_rdkit(tmp_path):
     errors = load(tmp_path / "run").predict(test)[:, 0] - [graph.y for graph in test]
     assert saved["processes"] == 2
     assert_allclose(np.abs(errors).mean(), saved["result"]["test"]["mae"], rtol=1e-4)
+
+
+def test_batches_stay_within_max_rows():
+    assert Settings("subgraphormer", {"max_rows": 500}).completed(100, False).batch_pairs == 500

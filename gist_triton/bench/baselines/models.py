@@ -10,8 +10,7 @@ import gist_triton as gt
 from gist_triton.bench.baselines import attention
 from gist_triton.bench.workloads import Workload
 from gist_triton.models.common import pooled
-from gist_triton.models.subgraphormer import MAX_DISTANCE
-from gist_triton.ops.encodings import root_distances
+from gist_triton.models.subgraphormer import distance_marks
 from gist_triton.ops.point import point_rows
 
 
@@ -42,8 +41,7 @@ def gist(model: Any, work: Workload, atoms: Tensor, bonds: Tensor) -> Callable[[
 def subgraphormer(model: Any, work: Workload, atoms: Tensor, bonds: Tensor) -> Callable[[], Tensor]:
     """GATv2's steps on the product graphs. Bonds are projected once each, where GATv2Conv would do each copy."""
     bag = gt.Bag(work.graphs())
-    (subgraph, node), marks, sources = bag.coordinates(), root_distances(bag), point_rows(bag, "vv")
-    marks = marks.clamp(max=MAX_DISTANCE).masked_fill(marks < 0, MAX_DISTANCE + 1)
+    (subgraph, node), marks, sources = bag.coordinates(), distance_marks(bag), point_rows(bag, "vv")
     attend = {pattern: attention.product_graph(work, bag, pattern) for pattern in ("Ls", "Lv")}
     batch, count = bag.graphs.batch, bag.graphs.num_graphs
 

@@ -130,6 +130,7 @@ def _kernels(ins: int, in_width: int, outs: int, out_width: int, normed: bool, m
         grads: tuple,
         through_moments: Array,
         d_x: tuple,
+        learns: bool,
         d_weight: Array,
         d_bias: Array,
         d_norm: Array,
@@ -154,7 +155,7 @@ def _kernels(ins: int, in_width: int, outs: int, out_width: int, normed: bool, m
                     add_to(d_bias, task * out_size + at, total)
                 for at in range(0, in_size, _COLUMNS):
                     source, target, column = x[at // in_step], d_x[at // in_step], at % in_step
-                    for top in range(0, out_size, _ROWS):
+                    for top in range(0, out_size if learns else 0, _ROWS):
                         place = ((task * in_size + at) * out_size) + top * _COLUMNS
                         add_to(d_weight, place, _product(d_z, top, 1, out_size, block, at, in_size, rows))
                     d_scale = d_shift = filled(block, 0.0, _COLUMNS)
@@ -231,10 +232,14 @@ def backward(
     x: Sequence[Tensor],
     norm: Tensor | None,
     weight: Tensor,
+    learns: bool,
     grads: Sequence[Tensor],
     measured: tuple[Sequence[Tensor], Tensor, Tensor] | None,
 ) -> tuple[list[Tensor], Tensor | None, Tensor, Tensor]:
-    """The gradients of x, norm, weight and bias. `measured` is z, its moments and their gradient, if they were used."""
+    """The gradients of x, norm, weight and bias; the weight's is zero unless it `learns`.
+
+    `measured` is z, its moments and their gradient, if forward measured them.
+    """
     (rows, in_width), ins, outs, width = x[0].shape, len(x), len(grads), grads[0].shape[1]
     tasks, run = _run(1, x, norm, outs, len(weight), measured is not None)
     z = incoming = _arrays(grads)
@@ -248,7 +253,7 @@ def backward(
         whole.new_zeros((tasks, *shape))
         for shape in ((in_size // _COLUMNS, out_size, _COLUMNS), (out_size,), (2, in_size))
     ]
-    run(flat(whole), z, incoming, flat(through_moments), _arrays(d_x), *map(flat, sums))
+    run(flat(whole), z, incoming, flat(through_moments), _arrays(d_x), learns, *map(flat, sums))
     panels, d_bias, d_affine = (parts.sum(0) for parts in sums)
     d_weight = _trimmed(_trimmed(panels.transpose(0, 1).flatten(1), ins, in_width).T, outs, width).T
     d_scale, d_shift = _trimmed(d_affine, ins, in_width)
