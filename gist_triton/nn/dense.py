@@ -112,7 +112,7 @@ class NormedMLP(nn.Sequential):
         super().__init__(*(module for layer in layers for module in layer), nn.Dropout(dropout))
         self._built = list(self)
 
-    def forward(self, parts: Sequence[Tensor], hooked: bool) -> Tensor | Pending:
+    def forward(self, parts: Sequence[Tensor], hooked: bool) -> Tensor | Pending:  # type: ignore[override]
         """`hooked` is `is_hooked` of the modules that the result passes through, this one among them."""
         modules: list[Any] = list(self)
         as_built = modules == self._built and modules[1].track_running_stats and modules[4].track_running_stats
