@@ -151,7 +151,7 @@ def main() -> None:
     results["tests"] = {} if options.no_tests else _run_tests(names, options, start + _PARALLEL_SHARE * limit)
     worker = Worker(start + limit)
     results["machine"] = worker.call(describe, options.device, options.small)
-    budget = 0 if options.small else 0.1 if options.device == "cuda" else 1
+    budget = 0 if options.small else 0.1 if options.device == "cuda" else 0.3
     for name in names:
         _save(results, options.output)
         print(f"measuring {name}", file=sys.stderr, flush=True)

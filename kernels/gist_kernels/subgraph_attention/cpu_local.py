@@ -24,7 +24,7 @@ from gist_kernels.host.attention import (
     read,
     softmax_step,
 )
-from gist_kernels.host.buffers import Array, empty
+from gist_kernels.host.buffers import Array
 from gist_kernels.host.jit import Kernel, kernel
 from gist_kernels.host.simd import add_to, counting, exp, filled, load, maximum, repeat, run_sums, tile, where
 from gist_kernels.host.slots import add_to_slots, prefetch_slots, read_slots, slot_sums, write_slots
@@ -49,9 +49,9 @@ def _items(task: int, item_ptr: Array) -> tuple[int, int]:
 @numba.njit(forceinline=True)
 def _lookahead(in_bag: bool, across: bool, step: int, copy_step: int, slots: int) -> tuple[int, bool]:
     """How many rows ahead to prefetch, and whether that brings the neighbours too, as other rows' own."""
+    near = in_bag and (step * copy_step) ** 2 <= _SMALL_ROWS
     if in_bag and not across:
-        return slots * copy_step, True
-    near = in_bag and step * step <= _SMALL_ROWS
+        return slots * copy_step, near
     return 2 * step if near else slots * _STEPS_AHEAD, near
 
 
@@ -333,17 +333,18 @@ def _takes_one_pass(problem: Problem) -> bool:
     """It sums in place, so not in half precision. The choice ignores the threads, so that the bits do too."""
     if problem.axis is None or problem.q.itemsize < 4:
         return False
-    row_ptr = problem.axis.row_ptr.numpy()
-    return (row_ptr[1:] - row_ptr[:-1]).max() <= max(_SMALL_ROWS, _SMALL_SHARE * row_ptr[-1])
+    rows = problem.q.shape[0]
+    return rows <= _SMALL_ROWS or int(problem.axis.row_ptr.diff().max()) <= max(_SMALL_ROWS, _SMALL_SHARE * rows)
 
 
 def backward(problem: Problem, grad: Tensor, out: Tensor, log_totals: Tensor, into: Gradients) -> None:
     assert problem.arcs is not None
     run, logs, d_att = _runner(problem, log_totals), memory(log_totals), memory(into.att)
     att_parts = np.zeros((ceil_div(problem.arcs.ptr.shape[0] - 1, _ITEMS_PER_TASK), len(d_att)), d_att.dtype)
-    means = memory(empty(log_totals.shape, log_totals.dtype))
+    one_pass = _takes_one_pass(problem)
+    means = logs[:0] if one_pass else np.empty_like(logs)
     saved = problem.arcs.reverse_arc.numpy(), memory(grad), grad.stride(0), memory(out), logs, means
     gradients = *map(memory, into[:3]), att_parts.ravel(), memory(into.terms)
-    for stage in ["one pass"] if _takes_one_pass(problem) else ["by query", "by key"]:
+    for stage in ["one pass"] if one_pass else ["by query", "by key"]:
         run(stage, *saved, *gradients)
-    torch.sum(torch.from_numpy(att_parts), 0, out=into.att.view(-1))
+    np.add.reduce(att_parts, 0, np.float64, d_att)
