@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +22,8 @@ from gist_triton.ops.subgraph_attention import subgraph_attention
 MAX_DISTANCE, INFERENCE_DRAWS = 5, 5
 # About this many tensors of rows × dim exist at once, and a block keeps as many for backward.
 _ROW_COPIES = 6
+# From here on, computing a block's branches again costs little more than the fresh memory to keep them.
+_RECOMPUTED_ROWS = 2**15
 
 
 def distance_marks(bag: Bag) -> Tensor:
@@ -50,13 +53,19 @@ class _Block(nn.Module):
     def forward(
         self, x: Tensor | Pending, bag: Bag, bonds: Tensor | None, sources: list[Tensor], hooked: bool
     ) -> Tensor | Pending:
+        branches, rows = partial(self._branches, x, bag, bonds, sources), x.rows if isinstance(x, Pending) else x
+        if not hooked and torch.is_grad_enabled() and self.join.fuses([rows]) and len(rows) >= _RECOMPUTED_ROWS:
+            return self.join.recomputing(branches, self)
+        return self.join(branches(), hooked)
+
+    def _branches(self, x: Tensor | Pending, bag: Bag, bonds: Tensor | None, sources: list[Tensor]) -> list[Tensor]:
         pieces, parts = (piece.unflatten(1, self.head_shape) for piece in self.project(x)), []
         for pattern, att in zip(self.patterns, self.att, strict=True):
             q, k = next(pieces), next(pieces)
             terms = self.bond_maps[pattern](bonds).unflatten(1, self.head_shape) if pattern in self.bond_maps else None
             parts.append(subgraph_attention(q, k, k, bag, pattern, att=att, edge_attr=terms))
         parts += [point(next(pieces), bag, rows) for point, rows in zip(self.points, sources, strict=True)]
-        return self.join([part.flatten(1) for part in parts], hooked)
+        return [part.flatten(1) for part in parts]
 
 
 class Subgraphormer(GraphModel):

@@ -4,11 +4,13 @@ On an x86 CPU in float32, each is one pass over the rows, and a BatchNorm and Re
 Anywhere else they are the torch modules that they derive from.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.stateless import _reparametrize_module
+from torch.utils.checkpoint import checkpoint
 
 from gist_triton.ops.backend import kernels, uses_triton
 from gist_triton.ops.registration import refuse_second_derivative
@@ -93,8 +95,7 @@ class SplitLinear(nn.Linear):
         return super().forward(computed(x)).unflatten(1, (self.parts, -1)).unbind(1)
 
 
-def _normed(x: Pending | Sequence[Tensor], linear: Any, norm: Any) -> Pending:
-    moments, z = _layer(x, linear.weight, linear.bias, measured=norm.training)
+def _normed(norm: Any, moments: Tensor, z: Tensor) -> Pending:
     mean, variance = moments if norm.training else (norm.running_mean, norm.running_var)
     if norm.training:
         norm.num_batches_tracked += 1
@@ -110,13 +111,33 @@ class NormedMLP(nn.Sequential):
     def __init__(self, inputs: int, dim: int, dropout: float) -> None:
         layers = ((nn.Linear(width, dim, bias=False), nn.BatchNorm1d(dim), nn.ReLU(True)) for width in (inputs, dim))
         super().__init__(*(module for layer in layers for module in layer), nn.Dropout(dropout))
-        self._built = list(self)
+        self._built: list[Any] = list(self)
 
     def forward(self, parts: Sequence[Tensor], hooked: bool) -> Tensor | Pending:  # type: ignore[override]
         """`hooked` is `is_hooked` of the modules that the result passes through, this one among them."""
+        if hooked or not self.fuses(parts):
+            return super().forward(torch.cat(list(parts), 1))
+        linear, norm = self._built[:2]
+        return self._after_first(*_layer(parts, linear.weight, linear.bias, measured=norm.training))
+
+    def fuses(self, parts: Sequence[Tensor]) -> bool:
         modules: list[Any] = list(self)
         as_built = modules == self._built and modules[1].track_running_stats and modules[4].track_running_stats
-        if hooked or not as_built or not _fuses(parts, modules[0].weight, modules[3].weight):
-            return super().forward(torch.cat(list(parts), 1))
-        result, dropout = _normed(_normed(parts, *modules[:2]), *modules[3:5]), modules[-1]
+        return as_built and _fuses(parts, modules[0].weight, modules[3].weight)
+
+    def recomputing(self, parts: Callable[[], Sequence[Tensor]], owner: nn.Module) -> Tensor | Pending:
+        """A fused `forward` whose backward calls `parts`, a function of `owner`'s weights, again, to save memory."""
+        weights, measured = dict(owner.named_parameters()), self._built[1].training
+
+        def first(weight: Tensor, bias: Tensor | None, *_: Tensor) -> tuple[Tensor, ...]:
+            with _reparametrize_module(owner, weights):  # `functional_call` has put others back by then
+                return _layer(parts(), weight, bias, measured=measured)
+
+        linear = self._built[0]
+        return self._after_first(*checkpoint(first, linear.weight, linear.bias, *weights.values(), use_reentrant=False))
+
+    def _after_first(self, moments: Tensor, z: Tensor) -> Tensor | Pending:
+        _, norm, _, linear, last_norm, _, dropout = self._built
+        hidden = _layer(_normed(norm, moments, z), linear.weight, linear.bias, measured=last_norm.training)
+        result = _normed(last_norm, *hidden)
         return dropout(computed(result)) if dropout.training and dropout.p else result

@@ -6,6 +6,8 @@ import pytest
 import torch
 
 import gist_triton as gt
+from gist_triton.models import subgraphormer
+from gist_triton.nn import dense
 from tests.support import edges, pack, sparse
 
 pyg = pytest.importorskip("torch_geometric.data")
@@ -65,6 +67,28 @@ def test_hooks_on_subgraphormers_blocks_see_tensors_and_change_nothing():
     model.blocks[0].register_forward_hook(lambda block, inputs, output: seen.append(output.shape))
     torch.testing.assert_close(model(None, graphs), fused)
     assert seen == [(graphs.num_pairs, 16)]
+
+
+@pytest.mark.skipif(not dense._IS_X86, reason="only the fused layers recompute")
+@pytest.mark.parametrize("residual", [False, True])
+def test_recomputing_keeps_less_and_changes_no_bit(monkeypatch, residual):
+    """The weights are lent for the forward pass only, and the mode changes before backward."""
+    build = partial(SUBGRAPHORMER, 1, node_categories=[4, 4], edge_categories=3, residual=residual, dropout=0.1)
+    batch, weights = pyg.Batch.from_data_list([molecule(sparse(n)) for n in (12, 15)]), dict(build().named_parameters())
+
+    def step():
+        torch.manual_seed(0)
+        model, kept = build(), []
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.numel()) or x.detach(), lambda x: x):
+            out = torch.func.functional_call(model, weights, (batch,))
+        model.eval()
+        return sum(kept), [out, *torch.autograd.grad(out.square().sum(), list(weights.values())), *model.buffers()]
+
+    kept, expected = step()
+    monkeypatch.setattr(subgraphormer, "_RECOMPUTED_ROWS", 0)
+    fewer, found = step()
+    assert fewer < kept / 2
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("options", [{"share": 0.3}, {"eigenvectors": 3}], ids=str)
