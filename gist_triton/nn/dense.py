@@ -127,13 +127,13 @@ class NormedMLP(nn.Sequential):
 
     def recomputing(self, parts: Callable[[], Sequence[Tensor]], owner: nn.Module) -> Tensor | Pending:
         """A fused `forward` whose backward calls `parts`, a function of `owner`'s weights, again, to save memory."""
-        weights, measured = dict(owner.named_parameters()), self._built[1].training
+        weights: dict[str, Tensor] = dict(owner.named_parameters())
+        linear, measured = self._built[0], self._built[1].training
 
         def first(weight: Tensor, bias: Tensor | None, *_: Tensor) -> tuple[Tensor, ...]:
             with _reparametrize_module(owner, weights):  # `functional_call` has put others back by then
                 return _layer(parts(), weight, bias, measured=measured)
 
-        linear = self._built[0]
         return self._after_first(*checkpoint(first, linear.weight, linear.bias, *weights.values(), use_reentrant=False))
 
     def _after_first(self, moments: Tensor, z: Tensor) -> Tensor | Pending:

@@ -347,4 +347,4 @@ def backward(problem: Problem, grad: Tensor, out: Tensor, log_totals: Tensor, in
     gradients = *map(memory, into[:3]), att_parts.ravel(), memory(into.terms)
     for stage in ["one pass"] if one_pass else ["by query", "by key"]:
         run(stage, *saved, *gradients)
-    np.add.reduce(att_parts, 0, np.float64, d_att)
+    np.add.reduce(att_parts, 0, np.float64, out=d_att)
