@@ -1,4 +1,4 @@
-"""Linear layers over the many narrow rows of a bag.
+"""Linear layers over many narrow rows.
 
 On an x86 CPU in float32, each is one pass over the rows, and a BatchNorm and ReLU wait to be applied by the next layer.
 Anywhere else they are the torch modules that they derive from.
@@ -13,11 +13,13 @@ from torch.nn.utils.stateless import _reparametrize_module
 from torch.utils.checkpoint import checkpoint
 
 from gist_triton.ops.backend import kernels, uses_triton
-from gist_triton.ops.registration import refuse_second_derivative
+from gist_triton.ops.registration import refuse_second_derivative, unobserved
 
 # A larger weight leaves the cache, which a BLAS plans for and our kernel does not.
 _MAX_WEIGHTS = 2**16
 _MIN_ROWS = 256
+# With no BatchNorm to take in, the kernel repays its fixed cost later, and only with full vectors.
+_MIN_PLAIN_ROWS, _MIN_PLAIN_WIDTH = 4096, 16
 _IS_X86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
@@ -80,6 +82,17 @@ def is_hooked(model: nn.Module) -> bool:
 def computed(x: Tensor | Pending) -> Tensor:
     """A product with the identity is quicker than torch's several passes over the rows."""
     return _layer(x, torch.eye(x.rows.shape[1], out=x.rows.new_empty(0)))[1] if isinstance(x, Pending) else x
+
+
+def projections(x: Tensor, linears: Sequence[Any], plain: Any) -> Sequence[Tensor]:
+    """Each of the equally wide `linears` of x [R, K]; in one pass if their type is `plain`, a bare linear layer."""
+    large = _fuses([x]) and len(x) >= _MIN_PLAIN_ROWS
+    if large and all(type(own) is plain and not is_hooked(own) for own in linears):
+        weight, width = torch.cat([own.weight for own in linears]), len(linears[0].weight)
+        if width >= _MIN_PLAIN_WIDTH and _fuses([x], weight) and unobserved((x, weight)):
+            bias = torch.cat([x.new_zeros(width) if own.bias is None else own.bias for own in linears])
+            return _layer([x], weight, bias, len(linears))[1:]
+    return [own(x) for own in linears]
 
 
 class SplitLinear(nn.Linear):

@@ -23,7 +23,7 @@ def define(name: str, schema: str, compute: Callable[..., Any], fake: Callable[.
     return getattr(torch.ops.gist_triton, name).default
 
 
-def _unobserved(tensors: tuple[Any, ...]) -> bool:
+def unobserved(tensors: tuple[Any, ...]) -> bool:
     """Whether no tracer, tensor subclass or profiler is there to see an op, so that a dispatch would only cost time."""
     watched = torch._C._len_torch_dispatch_stack() or torch.autograd._profiler_enabled()
     return not watched and _PLAIN.issuperset(map(type, tensors))
@@ -82,7 +82,7 @@ def define_attention(
         @staticmethod
         def forward(ctx: Any, *inputs: Any) -> Outputs:
             with torch._C._AutoDispatchBelowAutograd():
-                outputs = (run_forward if _unobserved(inputs[:tensors]) else op)(*inputs)
+                outputs = (run_forward if unobserved(inputs[:tensors]) else op)(*inputs)
             ctx.save_for_backward(*outputs, *inputs[:tensors])
             ctx.scalars = inputs[tensors:]
             ctx.mark_non_differentiable(outputs[-1])
@@ -94,7 +94,7 @@ def define_attention(
             refuse_second_derivative()
             kept = ctx.saved_tensors
             grads = [torch.zeros_like(kept[at]) if grad is None else grad for at, grad in enumerate(incoming[:results])]
-            run = run_backward if _unobserved((*grads, *kept)) else backward_op
+            run = run_backward if unobserved((*grads, *kept)) else backward_op
             gradients = zip(run(*grads, *kept, *ctx.scalars), ctx.needs_input_grad, strict=False)
             # Autograd casts each gradient to its input's dtype.
             return *(grad if needed else None for grad, needed in gradients), *[None] * (
@@ -104,7 +104,7 @@ def define_attention(
     _LIBRARY.impl(name, Differentiable.apply, "Autograd")
 
     def call(*inputs: Any) -> Outputs:
-        direct = not torch.compiler.is_compiling() and torch.is_grad_enabled() and _unobserved(inputs[:tensors])
+        direct = not torch.compiler.is_compiling() and torch.is_grad_enabled() and unobserved(inputs[:tensors])
         return (Differentiable.apply if direct else op)(*inputs)
 
     return call

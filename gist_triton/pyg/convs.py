@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
-from torch_geometric.nn import GATConv, GATv2Conv
+from torch_geometric.nn import GATConv, GATv2Conv, Linear
 
 from gist_kernels.adjacency.arcs import Arcs
 from gist_triton.limits import MAX_HEAD_WIDTH
+from gist_triton.nn.dense import projections
 from gist_triton.nn.gat import arc_features, attend_and_combine
 from gist_triton.ops.attention_inputs import supports
 from gist_triton.ops.sorted_arcs import sorted_arcs
@@ -55,6 +56,11 @@ def _edge_terms(layer: Any, edge_index: Tensor, edge_attr: Tensor, arcs: Arcs) -
     return layer.lin_edge(features).view(-1, layer.heads, layer.out_channels)
 
 
+def _heads(layer: Any, x: Tensor, *linears: Any) -> list[Tensor]:
+    """[N, H, C] from x [N, F], for each linear layer."""
+    return [rows.view(-1, layer.heads, layer.out_channels) for rows in projections(x, linears, Linear)]
+
+
 def _head_products(x: Tensor, *atts: Tensor) -> tuple[Tensor, ...]:
     """For each att [1, H, C], its product [N, H, 1] with the heads of x [N, H, C], in one pass over x."""
     heads, stacked = x.shape[1], torch.cat(atts).permute(1, 2, 0)
@@ -80,8 +86,12 @@ class FusedGATv2Conv(GATv2Conv):
             self.last_fallback = obstacle or "the arguments do not fit the layer"
             return super().forward(x, edge_index, edge_attr, return_attention_weights)
         residual = None if self.res is None else self.res(target)
-        k = self.lin_l(source).view(-1, self.heads, self.out_channels)
-        q = k if self.share_weights and target is source else self.lin_r(target).view(-1, self.heads, self.out_channels)
+        if target is not source:
+            (k,), (q,) = _heads(self, source, self.lin_l), _heads(self, target, self.lin_r)
+        elif self.share_weights:
+            k = q = _heads(self, source, self.lin_l)[0]
+        else:
+            k, q = _heads(self, source, self.lin_l, self.lin_r)
         arcs = _arcs(self, edge_index, k, q.shape[0])
         terms = None if edge_attr is None else _edge_terms(self, edge_index, edge_attr, arcs)
         return attend_and_combine(self, q, k, k, self.att[0], terms, None, arcs, residual)
@@ -108,7 +118,7 @@ class FusedGATConv(GATConv):
             return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
         residual = None if self.res is None or target is None else self.res(target)
         source_map, target_map = (self.lin_src, self.lin_dst) if self.lin is None else (self.lin, self.lin)
-        v = source_map(source).view(-1, self.heads, self.out_channels)
+        (v,) = _heads(self, source, source_map)
         if target is source and self.lin is not None:
             k, q = _head_products(v, self.att_src, self.att_dst)
         else:
@@ -116,7 +126,7 @@ class FusedGATConv(GATConv):
             if target is None:
                 q = k.new_zeros((targets, self.heads, 1))
             else:
-                (q,) = _head_products(target_map(target).view(-1, *v.shape[1:]), self.att_dst)
+                (q,) = _head_products(_heads(self, target, target_map)[0], self.att_dst)
         arcs, terms = _arcs(self, edge_index, v, targets), None
         if edge_attr is not None and self.lin_edge is not None:
             (terms,) = _head_products(_edge_terms(self, edge_index, edge_attr, arcs), self.att_edge)

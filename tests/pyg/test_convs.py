@@ -8,6 +8,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import gist_triton as gt
+from gist_triton.nn import dense
 from gist_triton.ops.backend import kernels
 
 pyg = pytest.importorskip("torch_geometric")
@@ -72,6 +73,22 @@ def test_matches_pyg(device, kind, options):
     x = (x, features(4, 3, device)) if isinstance(options["in_channels"], tuple) else x
     edge_attr = features(9, abs(options["edge_dim"]), device).squeeze(1) if "edge_dim" in options else None
     assert_same(kind(**options).to(device), x, EDGES.to(device), edge_attr)
+
+
+@pytest.mark.parametrize(("kind", "bias"), [(GATv2Conv, True), (GATv2Conv, False), (GATConv, True)])
+def test_many_nodes_are_projected_by_our_kernel_unless_a_hook_is_attached(monkeypatch, kind, bias):
+    calls, layer = [], dense._layer
+    monkeypatch.setattr(dense, "_layer", lambda *arguments: calls.append(1) or layer(*arguments))
+    monkeypatch.setattr(dense, "_IS_X86", True)
+    monkeypatch.setattr(dense, "_MIN_PLAIN_ROWS", 300)
+    conv, inputs = kind(-1, 9, 2, bias=bias), (features(300, 3, "cpu"), torch.randint(300, (2, 600)))
+    gt.accelerate(copy.deepcopy(conv))(*inputs)  # a lazy layer sizes itself in a hook
+    assert not calls
+    assert_same(conv, *inputs)
+    assert len(calls) == 1
+    (conv.lin_r if kind is GATv2Conv else conv.lin).register_forward_hook(lambda module, x, out: out / 2)
+    assert_same(conv, *inputs)
+    assert len(calls) == 1
 
 
 @both_layers
