@@ -32,7 +32,7 @@ from gist_kernels.sizes import ceil_div
 
 _NODES_PER_TASK = 16
 _PAIRS_AHEAD = 6
-_TABLE_COPY_BYTES = 16 << 20
+_TABLE_COPY_BYTES = 64 << 20
 # Backward holds six vectors of this many lanes in registers.
 _LANES = 64
 _CACHE_LINE_LANES = 16
