@@ -64,7 +64,7 @@ def _fake_sort(edge_index: Tensor, sources: int, targets: int, self_loops: bool)
     arcs = edge_index.shape[1] + (torch.sym_min(sources, targets) if self_loops else 0)
 
     def one_direction(rows: int) -> tuple[Tensor, Tensor, Tensor]:
-        hubs = torch.sym_min(rows, arcs // HUB_DEGREE) if uses_triton(edge_index.device) else 0
+        hubs = arcs // HUB_DEGREE if uses_triton(edge_index.device) else 0
         return tensor(rows + 1, torch.int64), tensor(arcs, torch.int32), tensor(hubs, torch.int64)
 
     def tensor(size: int, dtype: torch.dtype) -> Tensor:

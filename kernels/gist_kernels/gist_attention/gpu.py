@@ -23,11 +23,9 @@ _TABLE_COPY_BYTES, _PAIRS_PER_COPIED_ROW, _MAX_COPIES = 16 << 20, 4, 64
 _CHUNK = 256
 
 
-def _launch(
-    kernel: Any, programs: int, problem: Problem, *arguments: Any, warps: int = _WARPS, **constants: Any
-) -> None:
+def _launch(kernel: Any, programs: int, problem: Problem, *arguments: Any, **constants: Any) -> None:
     q, k, v, e, index, seed, node_ptr, pair_ptr, batch, scale, dropout_p = problem
-    head_programs, tile = tiling(q, v, warps)
+    head_programs, tile = tiling(q, v, 1 if kernel is sum_table else _WARPS)
     launch(
         kernel,
         (programs, head_programs),
@@ -79,5 +77,5 @@ def backward(
         programs = block_programs(len(d_e), len(order), _CHUNK)
         overflow = d_e.new_empty((programs - len(d_e), *d_e.shape[1:]))
         arguments = *saved, order, order_ptr, pair_query, d_e, overflow
-        _launch(sum_table, programs, problem._replace(index=sorted_index), *arguments, warps=1, CHUNK=_CHUNK)
+        _launch(sum_table, programs, problem._replace(index=sorted_index), *arguments, CHUNK=_CHUNK)
         d_e.index_add_(0, sorted_index[::_CHUNK], overflow)

@@ -32,9 +32,10 @@ def plan(
     """The program's place, the range of its tiles, and the range of its steps within each tile."""
     program = tl.program_id(0)
     if WALK >= ARCS:
-        item = tl.load(hubs + program) if WALK == HUBS else program.to(tl.int64)
+        named = tl.load(hubs + program) if WALK == HUBS else program.to(tl.int64)
+        item = tl.maximum(named, 0)
         begin, end = tl.load(ptr + item).to(tl.int32), tl.load(ptr + item + 1).to(tl.int32)
-        ours = (end - begin > _HUB_DEGREE) == (WALK == HUBS)
+        ours = ((end - begin > _HUB_DEGREE) == (WALK == HUBS)) & (named >= 0)
         return (item, item, item, item, item), 0, ours.to(tl.int32), begin, end
     else:
         if WALK == ROWS:
