@@ -24,7 +24,8 @@ def arc_features(edge_attr: Tensor, edges: int, arcs: Arcs, fill_value: float | 
     if not isinstance(fill_value, (str, Tensor)):
         return listed.masked_fill(is_loop, 1.0 if fill_value is None else fill_value)
     # Arcs past the last offset belong to no row, and land in a spare one.
-    target = torch.bucketize(torch.arange(arcs.origin.shape[0], device=edge_attr.device), arcs.ptr[1:], right=True)
+    # The offsets stay whole, since on a GPU torch 2.11's compiler ignores where a slice of them starts.
+    target = torch.bucketize(torch.arange(arcs.origin.shape[0], device=edge_attr.device), arcs.ptr, right=True) - 1
     if isinstance(fill_value, Tensor):
         fill = fill_value.to(listed)
         if fill.dim() == 2 and fill.shape[0] > 1:  # a row for each node
