@@ -11,6 +11,7 @@ from torch import Tensor
 from gist_kernels.adjacency.arcs import Arcs
 from gist_kernels.adjacency.cpu import sort_arcs
 from gist_kernels.host.buffers import Array
+from gist_kernels.packed import moved
 from gist_kernels.sizes import offsets
 from gist_kernels.subgraph_attention.problem import Axis
 from gist_triton.eager import eager
@@ -36,7 +37,7 @@ def _arcs_among(graphs: Graphs, kept: Array) -> Arcs:
         ends, edge = ends[:, inside], edge[inside]
     arcs = sort_arcs(torch.from_numpy(ends), len(kept), len(kept), self_loops=True)
     origin = np.concatenate([edge, graphs.num_listed_edges + kept])[arcs.origin.numpy()]
-    return Arcs(*(tensor.to(graphs.device) for tensor in arcs._replace(origin=torch.from_numpy(origin))))
+    return Arcs(*(moved(tensor, graphs.device) for tensor in arcs._replace(origin=torch.from_numpy(origin))))
 
 
 class Bag:
@@ -62,8 +63,9 @@ class Bag:
         self.graphs, self.num_roots, self.num_rows = graphs, len(kept), int(rows.sum())
         require_memory(8 * self.num_rows, torch.device("cpu"), f"{self.num_rows:,} rows", "Use Bag.sample.")
         row_graph = np.arange(graphs.num_graphs).repeat(rows)
+        self._host_roots = kept
         self._roots, self._root_ptr, self._row_ptr, self._root_graph, self._row_graph = (
-            torch.from_numpy(array).to(graphs.device)
+            moved(torch.from_numpy(array), graphs.device)
             for array in (kept, root_ptr, offsets(rows), graphs.host.batch.numpy()[kept], row_graph)
         )
         self._node_arcs = _arcs_among(graphs, nodes)
@@ -124,7 +126,7 @@ class Bag:
         return self._root_ptr[graph] + within // n, node_ptr[graph] + within % n
 
     def to(self, device: torch.device | str) -> Bag:
-        return Bag(self.graphs.to(device), self._roots)
+        return Bag(self.graphs.to(device), self._host_roots)
 
     def layout(self, pattern: str) -> tuple[Axis, Arcs | None]:
         """What the kernels need of a mask: the axis that it acts along, and a local mask's neighbour list."""

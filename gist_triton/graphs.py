@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import copy
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gist_kernels.adjacency.cpu import pack
+from gist_kernels.adjacency import cpu, gpu_pack
 from gist_kernels.host.buffers import Array
+from gist_kernels.packed import Packed, Partition, moved
+from gist_kernels.sizes import offsets
 from gist_triton.eager import eager
-from gist_triton.indices import check_ends, check_sorted, integers
+from gist_triton.indices import check_ends, check_sorted, integers, plain_ends, stays_on_gpu
 from gist_triton.limits import MAX_EDGES, MAX_NODES, require_memory, whole_number
 
 _CPU = torch.device("cpu")
@@ -30,7 +33,7 @@ def _require_room(nodes: int, graphs: int, edges: int) -> None:
     )
 
 
-def _partition(ends: Array, num_nodes: int | None, batch: Any, ptr: Any) -> tuple[Array, Array]:
+def _partition(ends: Array | Tensor, num_nodes: int | None, batch: Any, ptr: Any) -> tuple[Array, Array]:
     """Fresh `node_ptr` [G + 1] and `batch` [N] arrays, from whichever arguments were given."""
     if batch is not None:
         batch = integers("batch", batch, "[N]")
@@ -47,7 +50,7 @@ def _partition(ends: Array, num_nodes: int | None, batch: Any, ptr: Any) -> tupl
         _require_room(len(batch), graphs, 0)
         node_ptr = batch.searchsorted(np.arange(graphs + 1))
     else:
-        nodes = int(ends.max(initial=-1)) + 1 if num_nodes is None else num_nodes
+        nodes = num_nodes if num_nodes is not None else max(int(ends.max()) + 1, 0) if ends.shape[1] else 0
         node_ptr = np.array([0, whole_number("the number of nodes", nodes, 0, MAX_NODES)])
     if num_nodes is not None and num_nodes != node_ptr[-1]:
         raise ValueError(f"num_nodes is {num_nodes}, but batch or ptr describes {node_ptr[-1]} nodes")
@@ -56,6 +59,17 @@ def _partition(ends: Array, num_nodes: int | None, batch: Any, ptr: Any) -> tupl
     if batch is not None and ptr is not None and not np.array_equal(batch, graph_of_node):
         raise ValueError("batch and ptr describe different graphs; pass only one of them")
     return node_ptr, graph_of_node
+
+
+def _pack(ends: Array | Tensor, partition: Partition) -> Packed:
+    """On the device of `ends` [2, E]. Bad input always comes to the host, which says what is wrong with it."""
+    if isinstance(ends, Tensor):
+        there = Partition(*(moved(tensor, ends.device) for tensor in partition))
+        if not gpu_pack.has_stray(ends, there.batch):
+            return gpu_pack.pack(ends, there)
+        ends = integers("edge_index", ends, "[2, E]")
+    check_ends("edge_index", ends, partition.batch.numpy())
+    return cpu.pack(ends, partition)
 
 
 class Graphs:
@@ -73,18 +87,20 @@ class Graphs:
 
     @eager
     def __init__(self, edge_index: Any, num_nodes: int | None = None, batch: Any = None, ptr: Any = None) -> None:
-        ends = integers("edge_index", edge_index, "[2, E]")
+        ends = plain_ends(edge_index) if stays_on_gpu(edge_index) else integers("edge_index", edge_index, "[2, E]")
         node_ptr, graph_of_node = _partition(ends, num_nodes, batch, ptr)
-        check_ends("edge_index", ends, graph_of_node)
-        # Launch sizes come from the host's copy, so that no op has to wait for a GPU.
-        self.host = self.packed = pack(ends, node_ptr, graph_of_node)
-        if isinstance(edge_index, Tensor) and not edge_index.is_cpu:
-            self.packed = self.host.to(edge_index.device)
+        sizes = node_ptr[1:] - node_ptr[:-1]
+        pair_ptr = offsets(sizes * sizes)
+        # Launch sizes come from this copy on the host, so that no op has to wait for a GPU.
+        self.partition = Partition(*map(torch.from_numpy, (node_ptr, pair_ptr, graph_of_node)))
+        self.packed = _pack(ends, self.partition)
+        if isinstance(edge_index, Tensor) and edge_index.device != self.device:
+            self.host, self.packed = self.packed, self.packed.to(edge_index.device)
         self.num_graphs = len(node_ptr) - 1
         self.num_nodes = len(graph_of_node)
-        self.num_pairs = int(self.host.pair_ptr.numpy()[-1])
+        self.num_pairs = int(pair_ptr[-1])
         self.num_listed_edges: int = ends.shape[1]
-        self.max_nodes = int((node_ptr[1:] - node_ptr[:-1]).max(initial=0))
+        self.max_nodes = int(sizes.max(initial=0))
 
     @classmethod
     def from_pyg(cls, data: Any) -> Graphs:
@@ -116,6 +132,11 @@ class Graphs:
             ptr.append(ptr[-1] + len(number))
         return cls(np.array(ends, dtype=np.int64).reshape(-1, 2).T, ptr=ptr)
 
+    @cached_property
+    def host(self) -> Packed:
+        """`packed` on the CPU. A long edge list that was packed on a GPU is fetched only if this is read."""
+        return self.packed.to(_CPU)
+
     @property
     def device(self) -> torch.device:
         return self.packed.batch.device
@@ -143,9 +164,11 @@ class Graphs:
         return pair_ptr[batch] + own * (node_ptr.diff()[batch] + 1)
 
     def to(self, device: torch.device | str) -> Graphs:
-        moved = copy.copy(self)
-        moved.packed = self.host.to(torch.device(device))
-        return moved
+        twin, device = copy.copy(self), torch.device(device)
+        if device.type == "cpu" or self.packed.batch.is_cpu:
+            twin.host = self.host
+        twin.packed = self.host if device.type == "cpu" else self.packed.to(device)
+        return twin
 
     def to_dense(self, values: Tensor, fill: float = 0, *, kind: str | None = None) -> tuple[Tensor, Tensor]:
         """Pad [N, ...] to [G, n, ...], or [P, ...] to [G, n, n, ...], where n is `max_nodes`.
@@ -170,7 +193,7 @@ class Graphs:
         return dense.view(*mask.shape, *values.shape[1:]), mask
 
     def __repr__(self) -> str:
-        edges = len(self.host.neighbour) // 2
+        edges = len(self.packed.neighbour) // 2
         return f"Graphs(graphs={self.num_graphs}, nodes={self.num_nodes}, edges={edges}, device={self.device})"
 
 

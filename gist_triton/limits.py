@@ -59,16 +59,21 @@ def _free_host_memory() -> int:
     return max(min(free), 0)
 
 
+def _free_memory(device: torch.device) -> int:
+    if device.type != "cuda":
+        return _free_host_memory()
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached
+
+
+def has_room(size: float, device: torch.device) -> bool:
+    return size < _ALWAYS_FITS or size <= _free_memory(device)
+
+
 def require_memory(size: float, device: torch.device, what: str, way_out: str) -> None:
     """Raise `MemoryError` unless `size` bytes are free on the device."""
-    if size < _ALWAYS_FITS:
-        return
-    if device.type == "cuda":
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        free = torch.cuda.mem_get_info(device)[0] + cached
-    else:
-        free = _free_host_memory()
-    if size > free:
+    if not has_room(size, device):
+        free = _free_memory(device)
         raise MemoryError(
             f"{what} would take {size / 1e9:,.1f} GB, but {device} has {free / 1e9:,.1f} GB free. {way_out}"
         )

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import networkx as nx
 import torch
 
 import gist_triton as gt
+from gist_kernels.adjacency import cpu, gpu
+from gist_kernels.adjacency.arcs import Arcs
 from gist_triton.pyg import FusedGATConv, FusedGATv2Conv
 
 pack = gt.Graphs.from_networkx
@@ -94,6 +97,14 @@ LAUNCHES["table-k8-edges"] = partial(
 )
 
 
+def sort_with_a_hub(*arguments: Any, launchers: Callable[..., Arcs] = gpu.sort_arcs) -> Arcs:
+    """The sort's kernels are only compiled, but the layer reads its results."""
+    launchers(*arguments)
+    hubs = torch.ones(1, dtype=torch.int64)
+    return cpu.sort_arcs(*arguments)._replace(hubs=hubs, reverse_hubs=hubs)
+
+
+@patch.object(gpu, "sort_arcs", sort_with_a_hub)
 def fused_layer(kind: type, heads: int, width: int, edge_dim: int | None, dtype: torch.dtype) -> None:
     layer, edge_index = kind(3, width, heads, edge_dim=edge_dim, dropout=0.1).to(dtype), torch.zeros(2, 600).long()
     backward(layer(torch.zeros(4, 3, dtype=dtype), edge_index, edge_dim and torch.zeros(600, edge_dim, dtype=dtype)))

@@ -18,6 +18,32 @@ def test_directions_repeats_and_loops_make_no_difference():
     assert "edges=2" in repr(messy)
 
 
+@pytest.mark.compiled
+def test_long_lists_are_packed_and_checked_where_they_lie(device, monkeypatch):
+    ends = torch.cat([torch.randint(9, (2, 20_000)), torch.randint(9, 400, (2, 500)).repeat(1, 30)], 1)
+    ptr, attr = [0, 9, 9, 400, 402], torch.randn(35_000, device=device)
+    expected = gt.Graphs(ends, ptr=ptr).to(device)
+    expected = gt.gist(expected, pairs=ends), gt.gist_table(expected, edge_attr=attr), gt.Bag(expected).layout("Ls")
+    if device.type == "cpu":
+        for module in ("gist_triton.graphs", "gist_triton.ops.pair_rows"):
+            monkeypatch.setattr(f"{module}.stays_on_gpu", torch.is_tensor)
+    ends = ends.to(device, torch.int32)
+    graphs = gt.Graphs(ends, ptr=ptr)
+    assert "host" not in vars(graphs)
+    assert torch.equal(gt.gist(graphs, pairs=ends), expected[0])
+    assert torch.equal(gt.gist(graphs.to("cpu"), pairs=ends.cpu()), expected[0].cpu())
+    torch.testing.assert_close(gt.gist_table(graphs, edge_attr=attr), expected[1], rtol=0, atol=0)
+    assert torch.equal(gt.Bag(graphs).layout("Ls")[1].origin.sort()[0], expected[2][1].origin.sort()[0])
+    assert gt.Graphs(ends).num_nodes == ends.max() + 1
+    assert "edges=0" in repr(gt.Graphs(ends * 0))
+    for column, message in (([0, 402], "out of range"), ([-1, 0], "out of range"), ([0, 9], "joins graph 0 to")):
+        ends[:, 77] = torch.tensor(column)
+        with pytest.raises(ValueError, match=rf"edge_index\[:, 77\].*{message}"):
+            gt.Graphs(ends, ptr=ptr)
+        with pytest.raises(ValueError, match=rf"pairs\[:, 77\].*{message}"):
+            gt.gist(graphs, pairs=ends)
+
+
 def test_batch_and_ptr_describe_the_same_graphs():
     for graphs in (gt.Graphs(PATH, batch=[0, 0, 0, 2, 2]), gt.Graphs(PATH, ptr=[0, 3, 3, 5])):
         assert graphs.node_ptr.tolist() == [0, 3, 3, 5]

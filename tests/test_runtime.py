@@ -63,3 +63,16 @@ def test_a_second_process_compiles_nothing():
     )
     python(code)
     assert python(code) == ["0"]
+
+
+def test_our_launch_cache_tells_apart_all_that_triton_does():
+    specialise = pytest.importorskip("triton._C.libtriton").native_specialize_impl
+    from triton.backends.nvidia.compiler import CUDABackend
+
+    from gist_kernels.device.launch import specialisation
+
+    memory, seen = torch.zeros(64), {}
+    integers = [edge + step for edge in (0, 16, 2**31, -(2**31), 2**40) for step in (-16, -8, -1, 0, 1, 2, 8)]
+    for argument in [*integers, None, 1.0, 0.5, memory, memory[1:], memory[2:], memory[4:], memory.int()]:
+        theirs = specialise(CUDABackend, argument, False, True, True)
+        assert seen.setdefault(tuple(specialisation((argument,))[0]), theirs) == theirs, argument

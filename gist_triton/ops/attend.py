@@ -48,7 +48,8 @@ def _allocate_gradients(
 ) -> Outputs:
     rows = [fresh(q, (0,) if tensor is None else tensor.shape) for tensor in (q, k, v)]
     summed = accumulation_dtype(q.dtype)
-    return *rows, *[q.new_zeros((0,) if tensor is None else tensor.shape, dtype=summed) for tensor in (att, terms)]
+    d_terms = fresh(q, (0,), summed) if terms is None else q.new_zeros(terms.shape, dtype=summed)
+    return *rows, fresh(q, (0,) if att is None else att.shape, summed), d_terms
 
 
 def _forward(inputs: tuple[Any, ...], outputs: Outputs) -> None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gist_kernels.distance.cpu import search_from_roots
+from gist_kernels.packed import moved
 from gist_triton.bag import Bag
 from gist_triton.eager import eager
 from gist_triton.graphs import Graphs
@@ -20,9 +21,9 @@ _ZERO_MODE = 1e-9
 def root_distances(bag: Bag) -> Tensor:
     """[R] int64: the hops from each row's root to its node, or -1 where there is no path."""
     host, hops = bag.graphs.host, np.full(bag.num_rows, -1, np.int64)
-    arrays = (tensor.numpy() for tensor in (host.node_ptr, host.batch, host.arc_ptr, host.neighbour, bag.roots.cpu()))
-    search_from_roots(*arrays, hops)
-    return torch.from_numpy(hops).to(bag.device)
+    arrays = (tensor.numpy() for tensor in (host.node_ptr, host.batch, host.arc_ptr, host.neighbour))
+    search_from_roots(*arrays, bag._host_roots, hops)
+    return moved(torch.from_numpy(hops), bag.device)
 
 
 def _adjacencies(graphs: Graphs) -> Iterator[tuple[Tensor, Tensor]]:

@@ -38,7 +38,7 @@ def _filler(rows: PairRows, num_hashes: int, precision: int, seed: int) -> Fill:
         f"Bitsets for {rows.rows:,} pairs",
         'List only the pairs you need with pairs=, or use method="sketch".',
     )
-    return exact.Bitsets(graphs.packed, graphs.host, columns).count
+    return exact.Bitsets(graphs.packed, graphs.partition, columns).count
 
 
 @eager

@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gist_kernels.adjacency.gpu_pack import has_stray
 from gist_kernels.host.buffers import empty
-from gist_kernels.packed import Columns, Span
+from gist_kernels.packed import Columns, Span, moved
 from gist_triton.graphs import Graphs
-from gist_triton.indices import check_ends, integers
+from gist_triton.indices import check_ends, integers, plain_ends, stays_on_gpu
 from gist_triton.limits import require_memory
 
 # Up to these values, each dtype holds every count exactly.
@@ -30,6 +31,17 @@ BLOCK_ROWS = 1 << 20
 Fill = Callable[[Span, Tensor], None]
 
 
+def _checked_pairs(graphs: Graphs, pairs: Any) -> Tensor:
+    """A copy, [2, Q] int64 on the graphs' device."""
+    if stays_on_gpu(pairs) and pairs.device == graphs.device:
+        there = plain_ends(pairs)
+        if not has_stray(there, graphs.packed.batch):
+            return there
+    ends = integers("pairs", pairs, "[2, Q]").copy()
+    check_ends("pairs", ends, graphs.partition.batch.numpy())
+    return moved(torch.from_numpy(ends), graphs.device)
+
+
 class PairRows:
     """The rows of one result. Everything is checked here, before a kernel runs."""
 
@@ -39,9 +51,8 @@ class PairRows:
         self.graphs, self.columns, self.dtype, self.exact = graphs, columns, dtype, exact
         self.pairs, self.rows = None, graphs.num_pairs
         if pairs is not None:
-            ends = integers("pairs", pairs, "[2, Q]").copy()
-            check_ends("pairs", ends, graphs.host.batch.numpy())
-            self.pairs, self.rows = torch.from_numpy(ends).to(graphs.device), ends.shape[1]
+            self.pairs = _checked_pairs(graphs, pairs)
+            self.rows = self.pairs.shape[1]
         self.row_shape = (columns.width,) if columns.shells else (columns.k, columns.k)
         # Kernels write the dtypes that they have, when no value can overflow. The rest are checked.
         has_dtype = graphs.device.type != "cpu" or dtype not in (torch.float16, torch.bfloat16)
@@ -101,7 +112,7 @@ class PairRows:
         """The number of nodes whose pairs all come before `row`, plus `more`, and where their pairs end."""
         if row == self.rows:
             return self.graphs.num_nodes, row
-        node_ptr, pair_ptr = self.graphs.host.node_ptr.numpy(), self.graphs.host.pair_ptr.numpy()
+        node_ptr, pair_ptr = self.graphs.partition.node_ptr.numpy(), self.graphs.partition.pair_ptr.numpy()
         graph = pair_ptr.searchsorted(row, side="right") - 1
         n = node_ptr[graph + 1] - node_ptr[graph]
         nodes = (row - pair_ptr[graph]) // n + more

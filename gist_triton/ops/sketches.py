@@ -72,6 +72,6 @@ class Sketches:
             if rows.pairs is not None:
                 launchers.estimate_listed(graphs.packed, self._sketch, rows.listed(span), rows.columns, out)
             else:
-                launchers.estimate_all(graphs.packed, graphs.host, self._sketch, rows.columns, span, out)
+                launchers.estimate_all(graphs.packed, graphs.partition, self._sketch, rows.columns, span, out)
 
         return fill

@@ -15,23 +15,16 @@ from gist_triton.ops.registration import define
 _SORTED = WeakIdKeyDictionary()
 
 
-def _check_range(edge_index: Tensor, sources: int, targets: int) -> None:
-    if edge_index.shape[1] == 0:
-        return
-    if edge_index.is_cpu:  # NumPy has a fraction of the fixed cost
-        ranges = [(row.min(), row.max()) for row in edge_index.numpy()]
-    else:
-        ranges = torch.stack(edge_index.aminmax(dim=1), 1).tolist()
-    for side, ((lowest, highest), nodes) in enumerate(zip(ranges, (sources, targets), strict=True)):
-        if lowest < 0 or highest >= nodes:
-            raise IndexError(f"edge_index[{side}] runs from {lowest} to {highest}, out of range for {nodes} nodes")
-
-
-def _sort_while_capturing(edge_index: Tensor, sources: int, targets: int, self_loops: bool) -> Arcs:
-    """A CUDA graph is replayed on new edges, so it must hold the sort, and cannot wait for a check."""
-    safe = torch.stack([edge_index[0].clamp(0, sources - 1), edge_index[1].clamp(0, targets - 1)])
-    torch._assert_async((safe == edge_index).all(), "edge_index is out of range")
-    return kernels("adjacency", edge_index.device).sort_arcs(safe, sources, targets, self_loops)
+def _fresh_sort(edge_index: Tensor, sources: int, targets: int, self_loops: bool) -> Arcs:
+    try:
+        return kernels("adjacency", edge_index.device).sort_arcs(edge_index.long(), sources, targets, self_loops)
+    except IndexError:
+        for side, nodes in enumerate((sources, targets)):
+            lowest, highest = map(int, edge_index[side].aminmax())
+            if lowest < 0 or highest >= nodes:
+                message = f"edge_index[{side}] runs from {lowest} to {highest}, out of range for {nodes} nodes"
+                raise IndexError(message) from None
+        raise
 
 
 def _same(first: Tensor, second: Tensor) -> bool:
@@ -42,7 +35,8 @@ def _same(first: Tensor, second: Tensor) -> bool:
 
 def _sort(edge_index: Tensor, sources: int, targets: int, self_loops: bool) -> Arcs:
     if edge_index.is_cuda and torch.cuda.is_current_stream_capturing():
-        return _sort_while_capturing(edge_index, sources, targets, self_loops)
+        # A CUDA graph is replayed on new edges, so it must hold the sort.
+        return _fresh_sort(edge_index, sources, targets, self_loops)
     # Tensors made in inference mode could not be saved by a later training step.
     with torch.inference_mode(False):
         entry = _SORTED.get(edge_index)
@@ -50,21 +44,29 @@ def _sort(edge_index: Tensor, sources: int, targets: int, self_loops: bool) -> A
             entry = _SORTED[edge_index] = edge_index.clone(memory_format=torch.contiguous_format), {}
         (ends, sorts), key = entry, (sources, targets, self_loops, uses_triton(edge_index.device))
         if key not in sorts:
-            _check_range(ends, sources, targets)
-            sorts[key] = kernels("adjacency", ends.device).sort_arcs(ends.long(), sources, targets, self_loops)
+            sorts[key] = _fresh_sort(ends, sources, targets, self_loops)
         return sorts[key]
 
 
+def _room_for_hubs(edge_index: Tensor, arcs: int) -> int:
+    return arcs // HUB_DEGREE if uses_triton(edge_index.device) else 0
+
+
 def _copy_of_sort(edge_index: Tensor, sources: int, targets: int, self_loops: bool) -> tuple[Tensor, ...]:
-    """Compiled code reuses the memory of an op's outputs."""
-    return tuple(tensor.clone() for tensor in _sort(edge_index, sources, targets, self_loops))
+    """Compiled code reuses the memory of an op's outputs, and knows their sizes beforehand."""
+    arcs = _sort(edge_index, sources, targets, self_loops)
+    room = _room_for_hubs(edge_index, arcs.source.shape[0])
+    return tuple(
+        torch.nn.functional.pad(tensor, (0, room - len(tensor))) if name.endswith("hubs") else tensor.clone()
+        for name, tensor in zip(Arcs._fields, arcs, strict=True)
+    )
 
 
 def _fake_sort(edge_index: Tensor, sources: int, targets: int, self_loops: bool) -> tuple[Tensor, ...]:
     arcs = edge_index.shape[1] + (torch.sym_min(sources, targets) if self_loops else 0)
 
     def one_direction(rows: int) -> tuple[Tensor, Tensor, Tensor]:
-        hubs = arcs // HUB_DEGREE if uses_triton(edge_index.device) else 0
+        hubs = _room_for_hubs(edge_index, arcs)
         return tensor(rows + 1, torch.int64), tensor(arcs, torch.int32), tensor(hubs, torch.int64)
 
     def tensor(size: int, dtype: torch.dtype) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from gist_kernels.host.buffers import Array
+from gist_kernels.packed import moved
 from gist_kernels.sizes import offsets
 from gist_triton.graphs import Graphs
 from gist_triton.indices import integers
@@ -80,7 +81,7 @@ class GraphSet:
     def inputs(self, chosen: Array, device: torch.device) -> Inputs:
         (edges, edge_ptr), ptr = _ranges(self.edge_ptr, chosen), _ranges(self.node_ptr, chosen)[1]
         graphs = Graphs(self.ends[:, edges] + ptr[:-1].repeat(np.diff(edge_ptr)), ptr=ptr)
-        x, edge_attr = (None if rows is None else torch.from_numpy(rows).to(device) for rows in self.features(chosen))
+        x, edge_attr = (None if own is None else moved(torch.from_numpy(own), device) for own in self.features(chosen))
         return x, graphs if device.type == "cpu" else graphs.to(device), edge_attr
 
     def batches(self, order: Array, most_graphs: int, most_pairs: int, least_nodes: int = 0) -> list[Array]:

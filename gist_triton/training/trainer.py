@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from gist_kernels.host.buffers import Array
+from gist_kernels.packed import moved
 from gist_triton.training.dataset import GraphSet
 from gist_triton.training.metrics import evaluate, summed_loss
 from gist_triton.training.optimiser import Optimiser, rate_factor
@@ -42,7 +43,7 @@ class Trainer:
         assert self.settings.batch_size
         with self.optimiser.autocast:
             outputs = self.model(*self.data.inputs(chosen, self.team.device))
-        goals = self.goals[torch.from_numpy(chosen)].to(self.team.device)
+        goals = moved(self.goals[torch.from_numpy(chosen)], self.team.device)
         loss = summed_loss(outputs.float() + self.shift, goals, self.settings.task)
         # A fixed divisor gives a label the same weight in a short batch as in a full one.
         self.optimiser.step(loss * (len(self.parts["train"]) / self.known / self.settings.batch_size), factor)

@@ -7,18 +7,31 @@ import torch
 from torch import Tensor
 
 
-class Packed(NamedTuple):
-    """A batch of simple undirected graphs. An arc is one direction of an edge."""
+def moved(tensor: Tensor, device: torch.device) -> Tensor:
+    """A copy to a GPU need not wait for its queue, since the driver takes unpinned memory before it returns."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
+class Partition(NamedTuple):
+    """How a batch's nodes and pairs divide among its graphs."""
 
     node_ptr: Tensor  # [G + 1] int64
     pair_ptr: Tensor  # [G + 1] int64
     batch: Tensor  # [N] int64, each node's graph
+
+
+class Packed(NamedTuple):
+    """A `Partition`, then the simple undirected graphs on it. An arc is one direction of an edge."""
+
+    node_ptr: Tensor
+    pair_ptr: Tensor
+    batch: Tensor
     arc_ptr: Tensor  # [N + 1] int64
     neighbour: Tensor  # [A] int32, in batch numbering
     edge: Tensor  # [A] int32, the listed edge that serves the arc from the neighbour to the node
 
     def to(self, device: torch.device) -> "Packed":
-        return Packed(*(tensor.to(device) for tensor in self))
+        return Packed(*(moved(tensor, device) for tensor in self))
 
     def arc_ends(self) -> np.ndarray:
         """[2, A] int64, each arc's source and target. The tensors must be on the CPU."""

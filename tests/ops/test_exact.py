@@ -64,6 +64,12 @@ def test_large_graph_path_among_small_graphs(device, monkeypatch, op, k):
 
 
 @pytest.mark.compiled
+def test_a_dense_graph_beside_a_small_one(device):
+    graphs = [sparse(9), nx.complete_bipartite_graph(100, 170)]
+    assert_array_equal(numpy(gt.gist(pack(graphs, device))), by_graph(gt.reference.gist, graphs))
+
+
+@pytest.mark.compiled
 def test_large_graphs_with_hubs(device, threads):
     threads(3)
     graphs = [nx.barabasi_albert_graph(1100, 2, seed=0), sparse(9), nx.star_graph(600)]

@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 import gist_triton as gt
 from gist_triton.nn import dense
-from gist_triton.ops.backend import kernels
+from gist_triton.ops.backend import kernels, uses_triton
 
 pyg = pytest.importorskip("torch_geometric")
 from torch_geometric.nn import GAT, GATConv, GATv2Conv
@@ -254,6 +254,19 @@ def test_under_torch_features(device, kind):
         torch.manual_seed(1)
         runs.append(outcome(layer, *inputs, run=run))
     torch.testing.assert_close(*runs)
+
+
+def test_sorts_name_each_hub_once_and_refuse_strays(device):
+    degrees = torch.tensor([512, 1700, 0, 513, 3])
+    edge_index = torch.stack([torch.arange(2728) % 7, torch.arange(5).repeat_interleave(degrees)]).to(device)
+    for ends, sizes, side in ((edge_index, (7, 5), 2), (edge_index.flip(0), (5, 7), 5)):
+        hubs = torch.ops.gist_triton.sort_arcs(ends, *sizes, False)[side]
+        assert sorted(hubs.tolist()) == ([0, 0, 0, 2, 4] if uses_triton(device) else [])
+    for side, stray in ((0, 7), (1, 5), (0, -1), (1, 2**32)):
+        ends = edge_index[:, :9].clone()
+        ends[side, 4] = stray
+        with pytest.raises(IndexError, match=rf"edge_index\[{side}\] runs"):
+            torch.ops.gist_triton.sort_arcs(ends, 7, 5, True)
 
 
 def test_sort_opcheck(device):

@@ -13,7 +13,7 @@ class Arcs(NamedTuple):
 
     ptr: Tensor  # [targets + 1] int64
     source: Tensor  # [A] int32, grouped by target
-    hubs: Tensor  # int64: every hub once, among other targets and -1s; only the GPU's plain graphs need them
+    hubs: Tensor  # int64: each hub's row plus one, in any order, then any zeros; only for a GPU's plain graphs
     reverse_ptr: Tensor  # [sources + 1] int64
     reverse_target: Tensor  # [A] int32, grouped by source
     reverse_hubs: Tensor

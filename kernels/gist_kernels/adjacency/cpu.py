@@ -6,8 +6,7 @@ import torch
 from gist_kernels.adjacency.arcs import Arcs
 from gist_kernels.host.buffers import Array
 from gist_kernels.host.jit import kernel
-from gist_kernels.packed import Packed
-from gist_kernels.sizes import offsets
+from gist_kernels.packed import Packed, Partition
 
 
 @kernel()
@@ -55,14 +54,13 @@ def _fill(ends: Array, arc_ptr: Array, arcs: Array, neighbour: Array, edge: Arra
     return int(kept)
 
 
-def pack(ends: Array, node_ptr: Array, batch: Array) -> Packed:
-    """`ends` [2, E], `node_ptr` [G + 1] and `batch` [N] are contiguous int64; the last two are kept."""
+def pack(ends: Array, partition: Partition) -> Packed:
+    """`ends` [2, E] is contiguous int64, with no stray."""
     listed = 2 * ends.shape[1]
-    arc_ptr = np.empty(len(batch) + 1, np.int64)
+    arc_ptr = np.empty(partition.batch.shape[0] + 1, np.int64)
     neighbour, edge = np.empty(listed, np.int32), np.empty(listed, np.int32)
     kept = _fill(ends, arc_ptr, np.empty(listed, np.uint64), neighbour, edge)
-    pair_ptr = offsets((node_ptr[1:] - node_ptr[:-1]) ** 2)
-    return Packed(*map(torch.from_numpy, (node_ptr, pair_ptr, batch, arc_ptr, neighbour[:kept], edge[:kept])))
+    return Packed(*partition, *map(torch.from_numpy, (arc_ptr, neighbour[:kept], edge[:kept])))
 
 
 @kernel()
@@ -80,6 +78,8 @@ def _sort_arcs(
     edges = ends.shape[1]
     for column in range(edges + max(loops, 0)):
         u, v = (ends[0, column], ends[1, column]) if column < edges else (column - edges, column - edges)
+        if u < 0 or v < 0 or u + 2 >= len(reverse_ptr) or v + 2 >= len(ptr):
+            raise IndexError
         if loops < 0 or u != v or column >= edges:
             ptr[v + 2] += 1
             reverse_ptr[u + 2] += 1
@@ -96,7 +96,7 @@ def _sort_arcs(
 
 
 def sort_arcs(ends: torch.Tensor, sources: int, targets: int, self_loops: bool) -> Arcs:
-    """The arcs `ends` [2, E] int64, which must be in range. `self_loops` replaces its loops by one for each node."""
+    """The arcs `ends` [2, E] int64, or an IndexError. `self_loops` replaces its loops by one for each node."""
     loops = min(sources, targets) if self_loops else -1
     ptr, reverse_ptr = np.zeros(targets + 2, np.int64), np.zeros(sources + 2, np.int64)
     source, target, arc, origin = (np.zeros(ends.shape[1] + max(loops, 0), np.int32) for _ in range(4))

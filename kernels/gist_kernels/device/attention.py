@@ -1,8 +1,11 @@
 """What the Triton attention kernels share. A tile is [slots, heads, width]; each slot has its own row."""
 
+import math
+from functools import cache
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
-from torch import Tensor
 
 from gist_kernels.device.bits import mix
 from gist_kernels.device.launch import Pointer, Value
@@ -12,20 +15,28 @@ from gist_kernels.sizes import ceil_div, next_power_of_two
 _STEP = tl.constexpr(STEP)
 # Where a running maximum starts. It is finite so that a score of -inf gives a weight of 0, not NaN.
 LOWEST = tl.constexpr(-3e38)
-# Backward keeps about ten tiles, so 8 values a thread is what the registers allow.
-_VALUES_PER_WARP = 256
-_MAX_ROW_LANES = 128
+_LOG2_E = tl.constexpr(math.log2(math.e))
 _MAX_REGISTERS = 168
+_FUSION = False
 
 
-def tiling(q: Tensor, v: Tensor, warps: int) -> tuple[int, dict[str, int]]:
-    """How many programs share a row's heads, and the tile constants, for q [R, H, D] and v [R, H, Dv]."""
-    (_, heads, width), value_width = q.shape, v.shape[2]
+class Tile(NamedTuple):
+    warps: int
+    values: int  # for each thread
+    row_lanes: int = 128  # a program takes as many of a row's heads as fit in these
+
+
+@cache
+def tiling(heads: int, width: int, value_width: int, tile: Tile) -> tuple[int, dict[str, int]]:
+    """How many programs share a row's heads, and the launch's constants."""
     lanes = next_power_of_two(max(width, value_width))
-    group = min(next_power_of_two(heads), max(1, _MAX_ROW_LANES // lanes))
-    slots = warps * min(32, max(1, _VALUES_PER_WARP // (group * lanes)))
+    group = min(next_power_of_two(heads), max(1, tile.row_lanes // lanes))
+    slots = tile.warps * min(32, max(1, 32 * tile.values // (group * lanes)))
     constants = {"HEADS": heads, "WIDTH": width, "VALUE_WIDTH": value_width, "GROUP": group, "SLOTS": slots}
-    return ceil_div(heads, group), {**constants, "num_warps": warps, "maxnreg": _MAX_REGISTERS}
+    # Backward must round each score as forward did, or large scores leave gradients that should cancel.
+    # The compiler would fuse different products in each, so the kernels say where they want an `fma`.
+    options = {"num_warps": tile.warps, "maxnreg": min(_MAX_REGISTERS, 2048 // tile.warps), "enable_fp_fusion": _FUSION}
+    return ceil_div(heads, group), {**constants, **options}
 
 
 @triton.jit
@@ -87,11 +98,17 @@ def slot_sums(values: Value) -> Value:
 
 
 @triton.jit
+def exp(values: Value) -> Value:
+    """Unlike `tl.exp`, this spends nothing on subnormal results."""
+    return tl.exp2(values * _LOG2_E)
+
+
+@triton.jit
 def softmax_step(highest: Value, scores: Value, live: Value) -> tuple[Value, Value, Value]:
     """The new running maximum, the factor for what is summed so far, and the new weight: one of the two is 1."""
     scores = tl.where(live, scores, float("-inf"))
     rises = scores > highest
-    smaller = tl.exp(-tl.abs(scores - highest))
+    smaller = exp(-tl.abs(scores - highest))
     return tl.where(rises, scores, highest), tl.where(rises, smaller, 1.0), tl.where(rises, 1.0, smaller)
 
 
@@ -99,7 +116,7 @@ def softmax_step(highest: Value, scores: Value, live: Value) -> tuple[Value, Val
 def merge_slots(highest: Value, total: Value) -> tuple[Value, Value, Value]:
     """Join the slots' softmaxes into one: its maximum, its total, and the factor for each slot's sums."""
     overall = tl.max(highest, 0, keep_dims=True)
-    decay = tl.exp(highest - overall)
+    decay = exp(highest - overall)
     return overall, slot_sums(total * decay), decay
 
 

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 from gist_kernels.device.launch import Pointer, Value
-from gist_kernels.packed import Packed, Span
+from gist_kernels.packed import Partition, Span
 from gist_kernels.sizes import ceil_div
 
 
@@ -32,7 +32,7 @@ def locate(
     return segment, first, length, tl.where(is_first, 0, tl.where(start == 0, length, start))
 
 
-def graphs_of(host: Packed, span: Span) -> tuple[int, np.ndarray]:
+def graphs_of(host: Partition, span: Span) -> tuple[int, np.ndarray]:
     """The first graph that a span of all pairs touches, and the node offsets of all that it touches."""
     batch = host.batch.numpy()
     first, last = int(batch[span.start]), int(batch[span.stop - 1])

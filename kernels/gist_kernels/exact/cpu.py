@@ -18,7 +18,7 @@ from gist_kernels.host.jit import Kernel, kernel
 from gist_kernels.host.lanes import Lanes, macro
 from gist_kernels.host.simd import add_to, filled, first_lanes, load, popcount, store, store_first, where
 from gist_kernels.host.tasks import claimed
-from gist_kernels.packed import Columns, Packed, Span
+from gist_kernels.packed import Columns, Packed, Partition, Span
 from gist_kernels.sizes import ceil_div, next_power_of_two, offsets
 
 _NODES_PER_TASK = 64
@@ -169,8 +169,8 @@ def working_bytes(pairs: int, max_nodes: int, k: int) -> int:
 class Bitsets:
     """Every node's shells or balls, one bit for each node of its graph."""
 
-    def __init__(self, graphs: Packed, host: Packed, columns: Columns) -> None:
-        self._graphs, self._columns = host, columns
+    def __init__(self, graphs: Packed, host: Partition, columns: Columns) -> None:
+        self._graphs, self._columns = graphs, columns
         node_ptr = host.node_ptr.numpy()
         nodes = node_ptr[1:] - node_ptr[:-1]
         words = (nodes + 31) // 32
@@ -189,8 +189,8 @@ class Bitsets:
             node_ptr,
             word_ptr,
             self._set_ptr,
-            host.arc_ptr.numpy(),
-            host.neighbour.numpy(),
+            graphs.arc_ptr.numpy(),
+            graphs.neighbour.numpy(),
             max_nodes,
             self._sets,
         )

@@ -9,16 +9,18 @@ from gist_kernels.device.launch import has_int8_dot, launch
 from gist_kernels.device.spread import grow_balls
 from gist_kernels.exact.gpu_popcount import build_sets, count_pairs
 from gist_kernels.exact.gpu_product import expand, multiply
-from gist_kernels.packed import Columns, Packed, Span
+from gist_kernels.packed import Columns, Packed, Partition, Span
 from gist_kernels.sizes import ceil_div, next_power_of_two
 
 # From this many nodes a graph's popcounts take longer than the launches that a product needs.
 LARGE = 1024
+# One program walks all of a graph's arcs to build a word of its bitsets, so many arcs repay a product sooner.
+_LARGE_IF_DENSE, _DENSE_DEGREE = 256, 64
 _BUILD = {"NODES": 128, "ARCS": 4, "num_warps": 4}
 _COUNT = {"NODES": 8, "VALUES": 128, "num_warps": 4}
 _COUNT_SPLIT = 8
 _EXPAND_VALUES = 2048
-_PRODUCT_ROWS, _PRODUCT_BYTES, _PRODUCT_GROUP = 128, 128, 8
+_PRODUCT_ROWS, _PRODUCT_BYTES, _PRODUCT_GROUP = 128, 128, 16
 
 
 def working_bytes(pairs: int, max_nodes: int, k: int) -> int:
@@ -28,13 +30,15 @@ def working_bytes(pairs: int, max_nodes: int, k: int) -> int:
 class Bitsets:
     """Every node's shells or balls, one bit for each node of its graph."""
 
-    def __init__(self, graphs: Packed, host: Packed, columns: Columns) -> None:
+    def __init__(self, graphs: Packed, host: Partition, columns: Columns) -> None:
         self._graphs, self._host, self._columns = graphs, host, columns
         k, shells = columns
-        self._constants = {"K": k, "SHELLS": shells, "SLOTS": 2 * k + 1 if shells else k, "LARGE": LARGE}
+        self._constants = {"K": k, "SHELLS": shells, "SLOTS": 2 * k + 1 if shells else k}
         self._large: tuple[int, Tensor] | None = None
         sizes = np.diff(host.node_ptr.numpy())
-        if sizes.min() < LARGE:
+        dense = graphs.neighbour.shape[0] > _DENSE_DEGREE * host.batch.shape[0]
+        self._large_from = min(LARGE, _LARGE_IF_DENSE) if dense else LARGE
+        if sizes.min() < self._large_from:
             nodes, pairs = len(host.batch), int(host.pair_ptr.numpy()[-1])
             self._sets = graphs.neighbour.new_empty((pairs // 32 + nodes) * self._constants["SLOTS"])
             launch(
@@ -43,6 +47,7 @@ class Bitsets:
                 self._sets,
                 *graphs[:5],
                 len(sizes),
+                self._large_from,
                 **self._constants,
                 **_BUILD,
             )
@@ -51,7 +56,7 @@ class Bitsets:
         """Fill `out` [rows, C] with a span of all pairs."""
         first_graph, node_ptr = graphs_of(self._host, span)
         sizes, width = np.diff(node_ptr), self._columns.width
-        if sizes.min() < LARGE:
+        if sizes.min() < self._large_from:
             programs = block_programs(len(sizes), int(node_ptr[-1] - node_ptr[0]), _COUNT["NODES"])
             split = min(_COUNT_SPLIT, ceil_div(int(sizes.mean() * width), 2 * _COUNT["VALUES"]) or 1)
             launch(
@@ -63,11 +68,12 @@ class Bitsets:
                 first_graph,
                 len(sizes),
                 *span[:3],
+                self._large_from,
                 WIDTH=width,
                 **self._constants,
                 **_COUNT,
             )
-        for position in np.flatnonzero(sizes >= LARGE):
+        for position in np.flatnonzero(sizes >= self._large_from):
             first, n = int(node_ptr[position]), int(sizes[position])
             start, stop = max(span.start - first, 0), min(span.stop - first, n)
             row = int(self._host.pair_ptr[first_graph + position]) + start * n - span.first_row

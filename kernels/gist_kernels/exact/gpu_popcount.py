@@ -33,16 +33,16 @@ def build_sets(
     arc_ptr: Pointer,
     neighbour: Pointer,
     graphs: Value,
+    large: Value,
     K: tl.constexpr,
     SHELLS: tl.constexpr,
     SLOTS: tl.constexpr,
-    LARGE: tl.constexpr,
     NODES: tl.constexpr,
     ARCS: tl.constexpr,
 ) -> None:
     """A program owns one word of every node of a graph, so that hops need only its own barrier."""
     graph, first, n, word_start = locate(tl.program_id(0), node_ptr, batch, 0, graphs, 32)
-    if (word_start < n) & (n < LARGE):
+    if (word_start < n) & (n < large):
         plane = _graph_sets(sets, tl.load(pair_ptr + graph), first, SLOTS) + word_start // 32 * n * SLOTS
         for hop in range(K):
             for block in range(0, n, NODES):
@@ -80,17 +80,17 @@ def count_pairs(
     start: Value,
     stop: Value,
     first_row: Value,
+    large: Value,
     K: tl.constexpr,
     SHELLS: tl.constexpr,
     SLOTS: tl.constexpr,
     WIDTH: tl.constexpr,
-    LARGE: tl.constexpr,
     NODES: tl.constexpr,
     VALUES: tl.constexpr,
 ) -> None:
     """A tile is NODES nodes u by VALUES consecutive outputs of each, so that stores are contiguous."""
     graph, first, n, block = locate(tl.program_id(0), node_ptr, batch, first_graph, graphs, NODES)
-    if (block < n) & (n < LARGE):
+    if (block < n) & (n < large):
         pair_start = tl.load(pair_ptr + graph)
         planes = _graph_sets(sets, pair_start, first, SLOTS) + K * SHELLS
         u = block + tl.arange(0, NODES)[:, None]

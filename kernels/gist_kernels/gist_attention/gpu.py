@@ -10,14 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gist_kernels.device.attention import tiling
+from gist_kernels.device.attention import Tile, tiling
 from gist_kernels.device.blocks import block_programs
 from gist_kernels.device.launch import launch
 from gist_kernels.dropout import threshold_and_gain
 from gist_kernels.gist_attention.gpu_kernels import attend, differentiate, sum_table
 from gist_kernels.gist_attention.problem import Problem
 
-_WARPS = 2
+_TILE = Tile(1, 8)
 # The copies together should stay in L2, and cost little to clear and add beside the pairs' own work.
 _TABLE_COPY_BYTES, _PAIRS_PER_COPIED_ROW, _MAX_COPIES = 16 << 20, 4, 64
 _CHUNK = 256
@@ -25,7 +25,7 @@ _CHUNK = 256
 
 def _launch(kernel: Any, programs: int, problem: Problem, *arguments: Any, **constants: Any) -> None:
     q, k, v, e, index, seed, node_ptr, pair_ptr, batch, scale, dropout_p = problem
-    head_programs, tile = tiling(q, v, 1 if kernel is sum_table else _WARPS)
+    head_programs, tile = tiling(q.shape[1], q.shape[2], v.shape[2], _TILE)
     launch(
         kernel,
         (programs, head_programs),
@@ -33,9 +33,12 @@ def _launch(kernel: Any, programs: int, problem: Problem, *arguments: Any, **con
         k,
         v,
         e,
-        *(tensor.stride(0) for tensor in (q, k, v, e)),
+        q.stride(0),
+        k.stride(0),
+        v.stride(0),
+        e.stride(0),
         index,
-        0 if index is None else len(e),
+        0 if index is None else e.shape[0],
         node_ptr,
         pair_ptr,
         batch,

@@ -7,6 +7,7 @@ from gist_kernels.device.attention import (
     LOWEST,
     add_rows,
     dropped,
+    exp,
     head_lanes,
     head_sums,
     lane_count,
@@ -55,10 +56,10 @@ def _pair_gradient(
 ) -> tuple[Value, Value]:
     """The gradient of z, and the weight after dropout."""
     incoming, pair_incoming, log_total, mean = upstream
-    weight = tl.exp(tl.where(live, head_sums(z) * scale - log_total, LOWEST))
+    weight = exp(tl.where(live, head_sums(z) * scale - log_total, LOWEST))
     kept = dropped(weight, seed, threshold, gain, u, head, position)
     d_weight = head_sums(incoming * value) + head_sums(pair_incoming * z)
-    return (kept * d_weight - weight * mean) * scale + kept * pair_incoming, kept
+    return tl.fma(kept, pair_incoming, (kept * d_weight - weight * mean) * scale), kept
 
 
 @triton.jit
@@ -122,10 +123,10 @@ def attend(
         z = both * load_rows(e, e_stride, row, readable, head, HEADS, WIDTH)
         # An index out of range is not read, and makes its query's results NaN.
         highest, decay, weight = softmax_step(highest, tl.where(readable, head_sums(z) * scale, float("nan")), live)
-        total = total * decay + weight
+        total = tl.fma(total, decay, weight)
         weight = dropped(weight, seed, threshold, gain, u, head, w)
-        summed = summed * decay + weight * load_rows(v, v_stride, first + w, live, head, HEADS, VALUE_WIDTH)
-        pair_summed = pair_summed * decay + weight * z
+        summed = tl.fma(weight, load_rows(v, v_stride, first + w, live, head, HEADS, VALUE_WIDTH), summed * decay)
+        pair_summed = tl.fma(weight, z, pair_summed * decay)
     highest, total, shares = merge_slots(highest, total)
     store_rows(values, u, always, head, slot_sums(summed * shares) / total, HEADS, VALUE_WIDTH)
     store_rows(pair_values, u, always, head, slot_sums(pair_summed * shares) / total, HEADS, WIDTH)
@@ -208,9 +209,9 @@ def differentiate(
         d_z, kept = _pair_gradient(
             both * vector, value, upstream, live, scale, seed, threshold, gain, u, head, w - first
         )
-        own_sum += d_z * vector
+        own_sum = tl.fma(d_z, vector, own_sum)
         if BY_KEY:
-            value_sum += kept * upstream[0]
+            value_sum = tl.fma(kept, upstream[0], value_sum)
         elif index is None:
             store_rows(d_e, row, live, head, d_z * both, HEADS, WIDTH)
         elif pair_query is None:

@@ -25,7 +25,7 @@ from gist_kernels.host.simd import (
     total,
 )
 from gist_kernels.host.tasks import claimed
-from gist_kernels.packed import Columns, Packed, Span
+from gist_kernels.packed import Columns, Packed, Partition, Span
 from gist_kernels.sizes import ceil_div
 from gist_kernels.sketch.layout import FIRST_MINIMUM_KEY, Sketch, numerator
 
@@ -273,7 +273,7 @@ def estimate_listed(graphs: Packed, sketch: Sketch, pairs: Tensor, columns: Colu
     _launch(graphs, sketch, columns, ceil_div(len(out), _PAIRS_PER_TASK), pairs.numpy(), (0, 0, 0), out)
 
 
-def estimate_all(graphs: Packed, host: Packed, sketch: Sketch, columns: Columns, span: Span, out: Tensor) -> None:
+def estimate_all(graphs: Packed, host: Partition, sketch: Sketch, columns: Columns, span: Span, out: Tensor) -> None:
     """Fill `out` [rows, C] float32 with a span of all pairs."""
     no_pairs = np.empty((2, 0), np.int64)
     _launch(graphs, sketch, columns, ceil_div(span.stop - span.start, _TILE), no_pairs, span[:3], out)

@@ -11,7 +11,7 @@ from gist_kernels.device.bits import cell_of, column_of, mix, popcount
 from gist_kernels.device.blocks import block_programs, graphs_of, locate
 from gist_kernels.device.launch import Bundle, Pointer, Value, launch
 from gist_kernels.device.spread import ARCS_PER_STEP, neighbours
-from gist_kernels.packed import Columns, Packed, Span
+from gist_kernels.packed import Columns, Packed, Partition, Span
 from gist_kernels.sizes import ceil_div, next_power_of_two
 from gist_kernels.sketch.layout import FIRST_MINIMUM_KEY, Sketch, numerator
 
@@ -298,7 +298,7 @@ def estimate_listed(graphs: Packed, sketch: Sketch, pairs: Tensor, columns: Colu
     _estimate(_listed_pairs, (ceil_div(len(out), _SIDE**2),), sketch, columns, out, pairs, len(out))
 
 
-def estimate_all(graphs: Packed, host: Packed, sketch: Sketch, columns: Columns, span: Span, out: Tensor) -> None:
+def estimate_all(graphs: Packed, host: Partition, sketch: Sketch, columns: Columns, span: Span, out: Tensor) -> None:
     """Fill `out` [rows, C] float32 with a span of all pairs."""
     first_graph, node_ptr = graphs_of(host, span)
     count = len(node_ptr) - 1

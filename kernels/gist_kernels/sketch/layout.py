@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from gist_kernels.host.buffers import empty
+from gist_kernels.packed import moved
 from gist_kernels.sizes import ceil_div
 
 # Hash keys 0 to 2 scramble the node, choose its register and choose its rank. One for each minimum follows.
@@ -47,7 +48,7 @@ def allocate(nodes: int, k: int, num_hashes: int, precision: int, seed: int, dev
         empty((nodes, k, lanes), torch.int32, device),
         empty((nodes, k, 1 << precision), torch.uint8, device),
         empty((nodes, k), torch.float32, device),
-        torch.tensor(keys, device=device),
-        torch.tensor(_corrections(1 << precision), device=device),
+        moved(torch.from_numpy(keys), device),
+        moved(torch.from_numpy(_corrections(1 << precision)), device),
         num_hashes,
     )

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gist_kernels.device.attention import tiling
+from gist_kernels.adjacency.arcs import Arcs
+from gist_kernels.device.attention import Tile, tiling
 from gist_kernels.device.blocks import block_programs
 from gist_kernels.device.launch import launch
 from gist_kernels.dropout import threshold_and_gain
@@ -14,65 +15,68 @@ from gist_kernels.subgraph_attention.gpu_kernels import attend, differentiate
 from gist_kernels.subgraph_attention.gpu_walk import ARCS, COPIES, HUBS, ROWS
 from gist_kernels.subgraph_attention.problem import Gradients, Problem
 
-_WARPS = {ROWS.value: 2, COPIES.value: 2, ARCS.value: 1, HUBS.value: 8}
+# For each walk, the tiles of forward and of backward.
+_TILES = {
+    ROWS.value: (Tile(2, 8), Tile(2, 4)),
+    COPIES.value: (Tile(2, 4), Tile(2, 4)),
+    ARCS.value: (Tile(1, 4), Tile(1, 4)),
+    HUBS.value: (Tile(16, 4, 1), Tile(16, 4, 1)),
+}
 # With fewer items than this, their copies are split among several programs to fill the card.
 _ENOUGH_PROGRAMS = 4096
+_NO_ARCS: tuple[Any, ...] = (None,) * len(Arcs._fields)
 
-Launch = tuple[tuple[int, int, int], tuple[Any, ...], dict[str, Any]]
+Launch = tuple[tuple[int, int, int], dict[str, Any]]
 
 
-def _launches(problem: Problem, by_key: bool) -> list[Launch]:
-    """For each launch of one pass: its grid, the arguments that both kernels start with, and its constants."""
-    q, k, v, att, terms, seed, axis, arcs, factor, dropout_p = problem
-    lists: tuple[Any, ...] = (None,) * 3 if arcs is None else arcs[3:6] if by_key else arcs[:3]
-    graphs = 0 if axis is None else len(axis.row_ptr) - 1
-    arguments = (
-        q,
-        k,
-        v,
-        terms,
-        att,
-        *(0 if tensor is None else tensor.stride(0) for tensor in (q, k, v, terms)),
-        *((None,) * 3 if axis is None else axis[:3]),
-        graphs,
-        *lists,
-        factor,
-        seed,
-        *threshold_and_gain(dropout_p),
-    )
+def _arguments(problem: Problem, lists: tuple[Any, ...]) -> tuple[Any, ...]:
+    """What both kernels start with. `lists` is one direction of the arcs."""
+    q, k, v, att, terms, seed, axis, _, factor, dropout_p = problem
+    strides = q.stride(0), k.stride(0), 0 if v is None else v.stride(0), 0 if terms is None else terms.stride(0)
+    lines = (None, None, None, 0) if axis is None else (*axis[:3], axis.row_ptr.shape[0] - 1)
+    return q, k, v, terms, att, *strides, *lines, *lists, factor, seed, *threshold_and_gain(dropout_p)
+
+
+def _launches(problem: Problem, lists: tuple[Any, ...], backward: bool) -> list[Launch]:
+    """The grid and the constants of each launch of one pass."""
+    (rows, heads, width), axis, (ptr, _, hubs) = problem.q.shape, problem.axis, lists
+    walks = (ROWS,) if ptr is None else (ARCS, HUBS) if hubs.shape[0] else (ARCS if axis is None else COPIES,)
     launches = []
-    for walk in (ARCS, HUBS) if axis is None else (ROWS if arcs is None else COPIES,):
-        head_programs, constants = tiling(q, problem.values, _WARPS[walk.value])
+    for walk in walks:
+        head_programs, tile = tiling(heads, width, problem.values.shape[2], _TILES[walk.value][backward])
         split = 1
-        if walk is ROWS:
-            programs = block_programs(graphs, len(q), constants["SLOTS"])
+        if axis is not None and walk is ROWS:
+            programs = block_programs(axis.row_ptr.shape[0] - 1, rows, tile["SLOTS"])
         else:
-            programs = len(lists[2]) if walk is HUBS else len(lists[0]) - 1
+            programs = hubs.shape[0] if walk is HUBS else ptr.shape[0] - 1
         if walk is COPIES:
-            split = min(ceil_div(_ENOUGH_PROGRAMS, programs), ceil_div(len(q), programs * constants["SLOTS"]))
-        constants.update(WALK=walk.value, ACROSS=axis is not None and axis.across)
-        launches.append(((programs, head_programs, split), arguments, constants))
+            split = min(ceil_div(_ENOUGH_PROGRAMS, programs), ceil_div(rows, programs * tile["SLOTS"]))
+        constants = {"WALK": walk.value, "ACROSS": axis is not None and axis.across, **tile}
+        launches.append(((programs, head_programs, split), constants))
     return launches
 
 
 def forward(problem: Problem, out: Tensor, log_totals: Tensor) -> None:
     """As `cpu.forward`."""
-    for grid, arguments, constants in _launches(problem, by_key=False):
-        launch(attend, grid, *arguments, out, log_totals, **constants)
+    lists = (problem.arcs or _NO_ARCS)[:3]
+    for grid, constants in _launches(problem, lists, backward=False):
+        launch(attend, grid, *_arguments(problem, lists), out, log_totals, **constants)
 
 
 def backward(problem: Problem, grad: Tensor, out: Tensor, log_totals: Tensor, into: Gradients) -> None:
     """As `cpu.backward`."""
-    by_query = _launches(problem, by_key=False)
+    arcs = problem.arcs or _NO_ARCS
+    by_query, by_key = _launches(problem, arcs[:3], backward=True), _launches(problem, arcs[3:6], backward=True)
     programs, _, split = by_query[0][0]
-    att_parts = into.att.new_empty((split * programs, *into.att.shape))
-    term_parts = into.terms if split == 1 else into.terms.new_zeros((split, *into.terms.shape))
-    reverse_arc = None if problem.arcs is None else problem.arcs.reverse_arc
-    saved = reverse_arc, len(into.terms), grad, grad.stride(0), out, log_totals, torch.empty_like(log_totals)
-    for by_key, launches in ((False, by_query), (True, _launches(problem, by_key=True))):
-        for grid, arguments, constants in launches:
-            outputs = into.k if by_key else into.q, into.v, att_parts, term_parts
-            launch(differentiate, grid, *arguments, *saved, *outputs, BY_KEY=by_key, **constants)
-    torch.sum(att_parts, 0, out=into.att)
-    if split > 1:
+    att_parts = None if problem.att is None else into.att.new_empty((split * programs, *into.att.shape))
+    splits_terms = split > 1 and problem.terms is not None
+    term_parts = into.terms.new_zeros((split, *into.terms.shape)) if splits_terms else into.terms
+    saved = arcs[6], into.terms.shape[0], grad, grad.stride(0), out, log_totals, torch.empty_like(log_totals)
+    for launches, lists, d_own in ((by_query, arcs[:3], into.q), (by_key, arcs[3:6], into.k)):
+        arguments = *_arguments(problem, lists), *saved, d_own, into.v, att_parts, term_parts
+        for grid, constants in launches:
+            launch(differentiate, grid, *arguments, BY_KEY=launches is by_key, **constants)
+    if att_parts is not None:
+        torch.sum(att_parts, 0, out=into.att)
+    if splits_terms:
         torch.sum(term_parts, 0, out=into.terms)

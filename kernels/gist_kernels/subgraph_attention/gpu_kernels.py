@@ -2,6 +2,9 @@
 
 Triton lays a result out as the latest load that feeds it. Small loads therefore come before full
 tiles, which keeps the tiles from passing through shared memory.
+
+Each step's rows are fetched a step ahead. Left beside their use, the assembler sends them one after
+another through the same registers, and waits for each in turn.
 """
 
 import triton
@@ -11,6 +14,7 @@ from gist_kernels.device.attention import (
     LOWEST,
     add_rows,
     dropped,
+    exp,
     head_lanes,
     head_sums,
     lane_count,
@@ -21,7 +25,7 @@ from gist_kernels.device.attention import (
     softmax_step,
     store_rows,
 )
-from gist_kernels.device.launch import Pointer, Value
+from gist_kernels.device.launch import Bundle, Pointer, Value
 from gist_kernels.subgraph_attention.gpu_walk import ARCS, HUBS, ROWS, far_rows, own_rows, plan
 
 
@@ -32,6 +36,34 @@ def _scores(query: Value, key: Value, att: Value, factor: Value, ADDITIVE: tl.co
         return head_sums(tl.where(both > 0, both, both * factor) * att)
     else:
         return head_sums(query * key) * factor
+
+
+@triton.jit
+def _fetch(
+    sources: Bundle,
+    line: Bundle,
+    live: Value,
+    at: Value,
+    end: Value,
+    head: Value,
+    WALK: tl.constexpr,
+    HEADS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    VALUE_WIDTH: tl.constexpr,
+    SLOTS: tl.constexpr,
+) -> tuple:
+    """What step `at` reads: far keys and values, or given `log_totals`, far queries and their gradients."""
+    rows, stride, values, value_stride, terms, term_stride, other, reverse_arc, log_totals, means = sources
+    far, joined, arc = far_rows(line, live, other, at, end, WALK, SLOTS)
+    listed = arc < end
+    if reverse_arc is not None:
+        arc = tl.load(reverse_arc + arc, mask=listed, other=0).to(tl.int64)
+    term = 0.0 if terms is None else load_rows(terms, term_stride, arc, listed, head, HEADS, WIDTH)
+    log_total = 0.0 if log_totals is None else load_rows(log_totals, HEADS, far, joined, head, HEADS, 1)
+    mean = 0.0 if log_totals is None else load_rows(means, HEADS, far, joined, head, HEADS, 1)
+    row = load_rows(rows, stride, far, joined, head, HEADS, WIDTH)
+    value = row if values is None else load_rows(values, value_stride, far, joined, head, HEADS, VALUE_WIDTH)
+    return far, arc, term, log_total, mean, row, value
 
 
 @triton.jit(do_not_specialize=["graphs", "threshold"])
@@ -69,24 +101,26 @@ def attend(
     place, first_tile, last_tile, begin, end = plan(row_ptr, item_ptr, owner, graphs, ptr, hubs, WALK, SLOTS)
     head, always = head_lanes(tl.program_id(1), GROUP), one_row(0) == 0
     weights = 0.0 if att is None else load_rows(att, 0, one_row(0), always, head, HEADS, WIDTH)
+    sources = (k, k_stride, v, v_stride, terms, term_stride, other, None, None, None)
+    STEP: tl.constexpr = SLOTS if WALK >= ARCS else 1
     for start in range(first_tile, last_tile, tl.num_programs(2) * SLOTS):
         i, live, line = own_rows(place, start, WALK, ACROSS, SLOTS)
         query = load_rows(q, q_stride, i, live, head, HEADS, WIDTH)
         highest, total = tl.full((SLOTS, GROUP, 1), LOWEST, tl.float32), tl.zeros((SLOTS, GROUP, 1), tl.float32)
         summed = tl.zeros((SLOTS, GROUP, lane_count(VALUE_WIDTH)), tl.float32)
-        for at in range(begin, end, SLOTS if WALK >= ARCS else 1):
-            j, joined, arc = far_rows(line, live, other, at, end, WALK, SLOTS)
-            term = 0.0 if terms is None else load_rows(terms, term_stride, arc, arc < end, head, HEADS, WIDTH)
-            key = load_rows(k, k_stride, j, joined, head, HEADS, WIDTH)
-            value = key if v is None else load_rows(v, v_stride, j, joined, head, HEADS, VALUE_WIDTH)
+        ahead = _fetch(sources, line, live, begin, end, head, WALK, HEADS, WIDTH, VALUE_WIDTH, SLOTS)
+        for at in range(begin, end, STEP):
+            _far, arc, term, _log_total, _mean, key, value = ahead
+            ahead = _fetch(sources, line, live, at + STEP, end, head, WALK, HEADS, WIDTH, VALUE_WIDTH, SLOTS)
+            joined = far_rows(line, live, other, at, end, WALK, SLOTS)[1]
             if terms is not None:
                 key += term
             highest, decay, weight = softmax_step(
                 highest, _scores(query, key, weights, factor, att is not None), joined
             )
-            total = total * decay + weight
+            total = tl.fma(total, decay, weight)
             weight = dropped(weight, seed, threshold, gain, i, head, arc)
-            summed = summed * decay + weight * value
+            summed = tl.fma(weight, value, summed * decay)
         if WALK >= ARCS:
             highest, total, shares = merge_slots(highest, total)
             summed = slot_sums(summed * shares)
@@ -145,6 +179,11 @@ def differentiate(
     head, always = head_lanes(tl.program_id(1), GROUP), one_row(0) == 0
     weights = 0.0 if att is None else load_rows(att, 0, one_row(0), always, head, HEADS, WIDTH)
     att_sum = tl.zeros((SLOTS, GROUP, lane_count(WIDTH)), tl.float32)
+    if BY_KEY:
+        sources = (q, q_stride, grad, grad_stride, terms, term_stride, other, reverse_arc, log_totals, means)
+    else:
+        sources = (k, k_stride, v, v_stride, terms, term_stride, other, None, None, None)
+    STEP: tl.constexpr = SLOTS if WALK >= ARCS else 1
     for start in range(first_tile, last_tile, tl.num_programs(2) * SLOTS):
         own, live, line = own_rows(place, start, WALK, ACROSS, SLOTS)
         if BY_KEY:
@@ -158,48 +197,41 @@ def differentiate(
             store_rows(means, own, live, head, mean, HEADS, 1)
         own_sum = tl.zeros((SLOTS, GROUP, lane_count(WIDTH)), tl.float32)
         value_sum = tl.zeros((SLOTS, GROUP, lane_count(VALUE_WIDTH)), tl.float32)
-        for at in range(begin, end, SLOTS if WALK >= ARCS else 1):
-            far, joined, arc = far_rows(line, live, other, at, end, WALK, SLOTS)
-            listed = arc < end
+        ahead = _fetch(sources, line, live, begin, end, head, WALK, HEADS, WIDTH, VALUE_WIDTH, SLOTS)
+        for at in range(begin, end, STEP):
             if BY_KEY:
+                far, arc, term, log_total, mean, query, incoming = ahead
+                key, value = own_key, own_value
                 if WALK == ROWS:
                     arc = (own - line[0]) // line[1]
-                else:
-                    arc = tl.load(reverse_arc + arc, mask=listed, other=0).to(tl.int64)
-            term = 0.0 if terms is None else load_rows(terms, term_stride, arc, listed, head, HEADS, WIDTH)
-            if BY_KEY:
-                log_total = load_rows(log_totals, HEADS, far, joined, head, HEADS, 1)
-                mean = load_rows(means, HEADS, far, joined, head, HEADS, 1)
-                query = load_rows(q, q_stride, far, joined, head, HEADS, WIDTH)
-                incoming = load_rows(grad, grad_stride, far, joined, head, HEADS, VALUE_WIDTH)
-                key, value = own_key, own_value
             else:
-                key = load_rows(k, k_stride, far, joined, head, HEADS, WIDTH)
-                value = key if v is None else load_rows(v, v_stride, far, joined, head, HEADS, VALUE_WIDTH)
+                far, arc, term, _log_total, _mean, key, value = ahead
+            ahead = _fetch(sources, line, live, at + STEP, end, head, WALK, HEADS, WIDTH, VALUE_WIDTH, SLOTS)
+            joined = far_rows(line, live, other, at, end, WALK, SLOTS)[1]
             if terms is not None:
                 key += term
-            weight = tl.exp(tl.where(joined, _scores(query, key, weights, factor, att is not None) - log_total, LOWEST))
+            weight = exp(tl.where(joined, _scores(query, key, weights, factor, att is not None) - log_total, LOWEST))
             kept = dropped(weight, seed, threshold, gain, far if BY_KEY else own, head, arc)
             d_score = kept * head_sums(incoming * value) - weight * mean
             if att is None:
-                d_key, d_query = d_score * factor * query, d_score * factor * key
+                d_product, partner = d_score * factor, query if BY_KEY else key
+                d_key = d_product * query
             else:
                 both = query + key
-                d_both = tl.where(both > 0, d_score, d_score * factor)
-                d_key = d_both * weights
-                d_query = d_key
-                att_sum += d_both * both
-            own_sum += d_key if BY_KEY else d_query
-            value_sum += kept * incoming
+                d_product, partner = tl.where(both > 0, d_score, d_score * factor), weights
+                d_key = d_product * weights
+                att_sum = tl.fma(d_product, both, att_sum)
+            own_sum = tl.fma(d_product, partner, own_sum)
+            value_sum = tl.fma(kept, incoming, value_sum)
             if terms is not None and not BY_KEY:
                 if WALK >= ARCS:
-                    store_rows(d_terms, arc, listed, head, d_key, HEADS, WIDTH)
+                    store_rows(d_terms, arc, arc < end, head, d_key, HEADS, WIDTH)
                 else:
                     # Only this program adds to the row, and always from the same threads, so the order is fixed.
                     add_rows(
                         d_terms,
                         tl.program_id(2).to(tl.int64) * arcs + arc,
-                        listed,
+                        always,
                         head,
                         slot_sums(d_key),
                         HEADS,

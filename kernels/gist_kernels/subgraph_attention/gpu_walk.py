@@ -32,7 +32,7 @@ def plan(
     """The program's place, the range of its tiles, and the range of its steps within each tile."""
     program = tl.program_id(0)
     if WALK >= ARCS:
-        named = tl.load(hubs + program) if WALK == HUBS else program.to(tl.int64)
+        named = tl.load(hubs + program).to(tl.int64) - 1 if WALK == HUBS else program.to(tl.int64)
         item = tl.maximum(named, 0)
         begin, end = tl.load(ptr + item).to(tl.int32), tl.load(ptr + item + 1).to(tl.int32)
         ours = ((end - begin > _HUB_DEGREE) == (WALK == HUBS)) & (named >= 0)
@@ -76,12 +76,11 @@ def own_rows(place: Bundle, start: Value, WALK: tl.constexpr, ACROSS: tl.constex
 def far_rows(
     line: Bundle, live: Value, other: Pointer, at: Value, end: Value, WALK: tl.constexpr, SLOTS: tl.constexpr
 ) -> tuple[Value, Value, Value]:
-    """The rows met at step `at`, which of them exist, and their places in the group or list."""
+    """The rows met at step `at`, which of them exist, and their places in the group or list. `at` may be `end`."""
     base, step = line
     if WALK >= ARCS:
         arc = at + tl.arange(0, SLOTS)[:, None, None]
         return tl.load(other + arc, mask=arc < end, other=0).to(tl.int64), arc < end, arc.to(tl.int64)
-    elif WALK == COPIES:
-        return base + tl.load(other + at) * step, live, one_row(at)
     else:
-        return base + at * step, live, one_row(at)
+        item = tl.load(other + at, mask=at < end, other=0) if WALK == COPIES else at
+        return base + item * step, live & (tl.full((1, 1, 1), at, tl.int32) < end), one_row(at)

@@ -40,7 +40,7 @@ class Problem(NamedTuple):
 
 
 class Gradients(NamedTuple):
-    """Contiguous outputs; one whose input is None is empty. `att` and `terms` start at zero."""
+    """Contiguous outputs; one whose input is None is empty. `terms` starts at zero."""
 
     q: Tensor
     k: Tensor
