@@ -4,6 +4,7 @@ Run it from the repository's root as `make gpu-check`, or `PYTHONPATH=kernels py
 """
 
 import argparse
+import gc
 import json
 import multiprocessing
 import os
@@ -12,23 +13,24 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
+import torch
 
 from gist_triton.bench.cases import CASES, SWEEP
-from gist_triton.bench.compare import compare, describe
+from gist_triton.bench.compare import compare, describe, warm
 from gist_triton.bench.report import machine_line, table
 from gist_triton.bench.workloads import data_folder
 
 ROOT = Path(__file__).parents[1]
-# Tests and compilation share this part of the time, side by side. Timing then has the machine to itself.
-_PARALLEL_SHARE = 0.5
-_WARMERS, _WARMER_MEMORY = 4, 0.15
+_TEST_SHARE = 0.4
+# Most of a GPU benchmark's time is compiling its baselines, so several cases compile at once.
+_MAX_WORKERS, _GPU_BYTES_PER_WORKER = 14, 5e9
 _EVERY_CASE = {**CASES, **SWEEP}
 
 
@@ -40,6 +42,14 @@ def _kill(pid: int) -> None:
                 member.kill()
 
 
+def _tidily(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Leave the card's memory to the other workers."""
+    result = function(*arguments)
+    gc.collect()
+    torch.cuda.empty_cache()
+    return result
+
+
 class Worker:
     """A process that is replaced after any failure, since one CUDA fault spoils every later call."""
 
@@ -47,14 +57,14 @@ class Worker:
         self.deadline = deadline
         self.pool: ProcessPoolExecutor | None = None
 
-    def call(self, function: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if time.monotonic() > self.deadline:
             return {"error": "out of time"}
         if self.pool is None:
             self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
             self.pid = self.pool.submit(os.getpid).result()
         try:
-            return self.pool.submit(function, *arguments).result(self.deadline - time.monotonic())
+            return self.pool.submit(_tidily, function, *arguments).result(self.deadline - time.monotonic())
         except Exception as error:
             self.close()
             return {"error": repr(error)[:500]}
@@ -100,26 +110,39 @@ def _test_commands(on_gpu: bool, small: bool) -> dict[str, list[str]]:
     return commands
 
 
-def _warm(names: list[str], deadline: float, options: argparse.Namespace) -> None:
-    """Fill the compilers' caches, within a share of the card's memory that leaves room for the tests."""
-    worker = Worker(deadline)
-    for name in names:
-        worker.call(compare, _EVERY_CASE[name], "cuda", options.small, 0, options.baselines, _WARMER_MEMORY)
-    worker.close()
-
-
-def _run_tests(names: list[str], options: argparse.Namespace, deadline: float) -> dict[str, Any]:
-    on_gpu = options.device == "cuda"
-    commands = _test_commands(on_gpu, options.small)
-    with ThreadPoolExecutor(len(commands) + _WARMERS) as pool:
-        for start in range(_WARMERS if on_gpu else 0):
-            pool.submit(_warm, names[start::_WARMERS], deadline, options)
+def _run_tests(options: argparse.Namespace, deadline: float) -> dict[str, Any]:
+    commands = _test_commands(options.device == "cuda", options.small)
+    with ThreadPoolExecutor(len(commands)) as pool:
         runs = {}
         for name, command in commands.items():
             # Torch's allocator hides overruns inside its large blocks from the sanitizer.
             uncached = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"} if "sanitize" in command else {}
             runs[name] = pool.submit(_command, command, deadline, OMP_NUM_THREADS="2", **uncached)
     return {name: run.result() for name, run in runs.items()}
+
+
+def _worker_count(device: str) -> int:
+    if device == "cpu" or not torch.cuda.is_available():
+        return 1
+    by_memory = int(torch.cuda.get_device_properties().total_memory / _GPU_BYTES_PER_WORKER)
+    return max(1, min(_MAX_WORKERS, psutil.cpu_count() or 1, by_memory))
+
+
+def _measure(names: list[str], workers: list[Worker], options: argparse.Namespace) -> Iterator[tuple[str, Any]]:
+    """In rounds: the workers compile a case each, side by side, and then time them in turn while the rest sleep."""
+    device, small, baselines, warmed = options.device, options.small, options.baselines, len(workers) > 1
+    budget = 0 if small else 0.1 if device == "cuda" else 0.3
+    for start in range(0, len(names), len(workers)):
+        turns = list(zip(names[start:], workers, strict=False))
+        with ThreadPoolExecutor(len(turns)) as pool:
+            for name, worker in turns if warmed else ():
+                pool.submit(worker.call, warm, _EVERY_CASE[name], device, small, baselines)
+        for name, worker in turns:
+            print(f"measuring {name}", file=sys.stderr, flush=True)
+            case = worker.call(compare, _EVERY_CASE[name], device, small, budget, baselines, warmed)
+            if any("error" in baseline for baseline in case.get("baselines", {}).values()):
+                worker.close()
+            yield name, case
 
 
 def _save(results: dict[str, Any], path: Path) -> None:
@@ -148,19 +171,17 @@ def main() -> None:
         if earlier["data"] != results["data"]:
             parser.error(f"{options.output} is from {earlier['data']} data, and this run has {results['data']}")
         results["cases"] = earlier["cases"]
-    results["tests"] = {} if options.no_tests else _run_tests(names, options, start + _PARALLEL_SHARE * limit)
-    worker = Worker(start + limit)
-    results["machine"] = worker.call(describe, options.device, options.small)
-    budget = 0 if options.small else 0.1 if options.device == "cuda" else 0.3
-    for name in names:
-        _save(results, options.output)
-        print(f"measuring {name}", file=sys.stderr, flush=True)
-        case = worker.call(compare, _EVERY_CASE[name], options.device, options.small, budget, options.baselines)
-        results["cases"][name] = case
-        if any("error" in baseline for baseline in case.get("baselines", {}).values()):
-            worker.close()
+    results["tests"] = {} if options.no_tests else _run_tests(options, start + _TEST_SHARE * limit)
     _save(results, options.output)
-    worker.close()
+    workers = [Worker(start + limit) for _ in range(_worker_count(options.device))]
+    if len(workers) > 1:
+        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # or each worker would start a pool of its own
+    results["machine"] = workers[0].call(describe, options.device, options.small)
+    for name, case in _measure(names, workers, options):
+        results["cases"][name] = case
+        _save(results, options.output)
+    for worker in workers:
+        worker.close()
     print(f"{machine_line(results['machine'])}; {results['data']} data\n")
     print(table({name: results["cases"][name] for name in names}), end="\n\n")
     print("\n".join(f"{name}: {test['status']}" for name, test in results["tests"].items()))

@@ -4,6 +4,8 @@ import gc
 import platform
 import re
 import warnings
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
@@ -12,7 +14,7 @@ from typing import Any
 import torch
 
 from gist_triton.bench import measure
-from gist_triton.bench.contest import Call, Case, Mode
+from gist_triton.bench.contest import Call, Case, Contest, Mode
 
 
 @cache
@@ -24,20 +26,36 @@ def _figures(call: Call, device: torch.device, budget: float) -> dict[str, float
     return {"ms": 1e3 * measure.seconds(call, device, budget), "peak_mb": measure.peak_bytes(call, device) / 1e6}
 
 
+def _set_up(case: Case, device: torch.device, small: bool, baselines: str | None) -> Contest:
+    warnings.simplefilter("ignore")
+    torch.manual_seed(0)
+    contest = case(Mode(device, small))
+    wanted = [label for label in contest.baselines if baselines is not None and re.search(baselines, label)]
+    return replace(contest, baselines={label: contest.baselines[label] for label in wanted})
+
+
+def warm(case: Case, device_name: str, small: bool, baselines: str | None) -> None:
+    """Compile what `compare` will run next in this process."""
+    torch.compiler.reset()
+    contest = _set_up(case, torch.device(device_name), small, baselines)
+    contest.ours()
+    for label, build in contest.baselines.items():
+        if re.match("compiled|Flex", label):
+            with suppress(Exception):  # `compare` tries again, and records it
+                build()()
+
+
 def compare(
-    case: Case, device_name: str, small: bool, budget: float, baselines: str | None = "", memory_share: float = 1.0
+    case: Case, device_name: str, small: bool, budget: float, baselines: str | None = "", warmed: bool = False
 ) -> dict[str, Any]:
     """`baselines` is a regular expression for the ones to run, or None for none.
 
     A baseline that fails, for want of memory say, is recorded and the rest go on.
     """
-    warnings.simplefilter("ignore")
-    torch.manual_seed(0)
-    torch.compiler.reset()
+    if not warmed:
+        torch.compiler.reset()
     device = torch.device(device_name)
-    if device.type == "cuda":
-        torch.cuda.set_per_process_memory_fraction(memory_share)
-    contest, threads = case(Mode(device, small)), torch.get_num_threads()
+    contest, threads = _set_up(case, device, small, baselines), torch.get_num_threads()
     torch.set_num_threads(contest.threads or threads)
     result: dict[str, Any] = {**_figures(contest.ours, device, budget), "baselines": {}}
     if contest.prepared is not None:
@@ -48,8 +66,6 @@ def compare(
     if contest.floor is not None:
         result["floor_ms"] = 1e3 * measure.seconds(contest.floor, device, budget)
     for label, build in contest.baselines.items():
-        if baselines is None or not re.search(baselines, label):
-            continue
         try:
             gc.collect()
             torch.cuda.empty_cache()
