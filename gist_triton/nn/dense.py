@@ -86,7 +86,7 @@ def computed(x: Tensor | Pending) -> Tensor:
 
 def projections(x: Tensor, linears: Sequence[Any], plain: Any) -> Sequence[Tensor]:
     """Each of the equally wide `linears` of x [R, K]; in one pass if their type is `plain`, a bare linear layer."""
-    large = _fuses([x]) and len(x) >= _MIN_PLAIN_ROWS
+    large = not torch.compiler.is_compiling() and x.shape[0] >= _MIN_PLAIN_ROWS and _fuses([x])
     if large and all(type(own) is plain and not is_hooked(own) for own in linears):
         weight, width = torch.cat([own.weight for own in linears]), len(linears[0].weight)
         if width >= _MIN_PLAIN_WIDTH and _fuses([x], weight) and unobserved((x, weight)):

@@ -8,7 +8,7 @@ from torch import Tensor
 from gist_kernels.adjacency.arcs import Arcs
 from gist_kernels.subgraph_attention.problem import Axis
 from gist_triton.ops.attend import attend
-from gist_triton.ops.attention_inputs import autocast
+from gist_triton.ops.attention_inputs import autocast, cast
 
 _REDUCTIONS = {"add": "sum", "sum": "sum", "mean": "mean", "min": "amin", "max": "amax", "mul": "prod"}
 
@@ -60,7 +60,7 @@ def attend_and_combine(
     value, terms = key if v is k else autocast(v), None if terms is None else terms.to(key.dtype)
     out = attend(autocast(q), key, value, att, terms, axis, arcs, layer.negative_slope, layer.dropout * layer.training)
     # Under autocast PyG's layers also return the parameters' type.
-    out = (out.flatten(1) if layer.concat else out.mean(1)).to(att.dtype)
+    out = cast(out.flatten(1) if layer.concat else out.mean(1), att.dtype)
     if residual is None and layer.bias is None and out.requires_grad:
         return out.clone()  # backward needs the op's output, and the caller may change ours in place
     for extra in (residual, layer.bias):

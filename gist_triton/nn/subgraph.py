@@ -88,7 +88,7 @@ class SubgraphAttention(nn.Module):
             features = arc_features(edge_attr, bag.graphs.num_listed_edges, arcs, self.fill_value)
             terms = self.lin_edge(features).unflatten(1, (self.heads, -1))
         return attend_and_combine(
-            self, q, k, v, self.att[0], terms, axis, arcs, None if self.res is None else self.res(x)
+            self, q, k, v, self.att.squeeze(0), terms, axis, arcs, None if self.res is None else self.res(x)
         )
 
     def extra_repr(self) -> str:

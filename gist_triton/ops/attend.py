@@ -6,7 +6,7 @@ from torch import Tensor
 
 from gist_kernels.adjacency.arcs import Arcs
 from gist_kernels.subgraph_attention.problem import Axis, Gradients, Problem
-from gist_triton.ops.attention_inputs import accumulation_dtype, dense_rows, dropout_seed, fresh
+from gist_triton.ops.attention_inputs import accumulation_dtype, cast, dense_rows, dropout_seed, fresh
 from gist_triton.ops.backend import kernels
 from gist_triton.ops.registration import Outputs, define_attention
 
@@ -23,13 +23,12 @@ _PARAMETERS = [
 
 def _problem(inputs: tuple[Any, ...]) -> Problem:
     q, k, v, att, terms, seed, row_ptr, item_ptr, owner, *arcs, across, factor, dropout_p = inputs
-    v, terms = (None if tensor is None else dense_rows(tensor) for tensor in (v, terms))
     return Problem(
         dense_rows(q),
         dense_rows(k),
-        v,
+        None if v is None else dense_rows(v),
         None if att is None else att.contiguous(),
-        terms,
+        None if terms is None else dense_rows(terms),
         seed,
         None if row_ptr is None else Axis(row_ptr, item_ptr, owner, across),
         None if arcs[0] is None else Arcs(*arcs),
@@ -39,17 +38,17 @@ def _problem(inputs: tuple[Any, ...]) -> Problem:
 
 
 def _allocate(q: Tensor, k: Tensor, v: Tensor | None, *_: Any) -> Outputs:
-    value_width = (k if v is None else v).shape[2]
-    return fresh(q, (*q.shape[:2], value_width)), fresh(q, q.shape[:2], accumulation_dtype(q.dtype))
+    (rows, heads), value_width = q.shape[:2], (k if v is None else v).shape[2]
+    return fresh(q, rows, heads, value_width), fresh(q, rows, heads, dtype=accumulation_dtype(q.dtype))
 
 
 def _allocate_gradients(
     q: Tensor, k: Tensor, v: Tensor | None, att: Tensor | None, terms: Tensor | None, *_: Any
 ) -> Outputs:
-    rows = [fresh(q, (0,) if tensor is None else tensor.shape) for tensor in (q, k, v)]
     summed = accumulation_dtype(q.dtype)
-    d_terms = fresh(q, (0,), summed) if terms is None else q.new_zeros(terms.shape, dtype=summed)
-    return *rows, fresh(q, (0,) if att is None else att.shape, summed), d_terms
+    d_att = q.new_empty(0, dtype=summed) if att is None else fresh(att)
+    d_terms = q.new_empty(0, dtype=summed) if terms is None else q.new_zeros(terms.shape, dtype=summed)
+    return fresh(q), fresh(k), q.new_empty(0) if v is None else fresh(v), d_att, d_terms
 
 
 def _forward(inputs: tuple[Any, ...], outputs: Outputs) -> None:
@@ -80,7 +79,7 @@ def attend(
         q,
         k,
         None if v is k else v,
-        None if att is None else att.to(accumulation_dtype(q.dtype)),
+        None if att is None else cast(att, accumulation_dtype(q.dtype)),
         terms,
         dropout_seed(dropout_p, q.device),
         *((None,) * 3 if axis is None else axis[:3]),

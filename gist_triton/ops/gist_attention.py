@@ -27,12 +27,12 @@ def _problem(inputs: tuple[Any, ...]) -> Problem:
 
 
 def _allocate(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Outputs:
-    return fresh(q, v.shape), fresh(q, q.shape), fresh(q, q.shape[:2], accumulation_dtype(q.dtype))
+    return fresh(v), fresh(q), fresh(q, *q.shape[:2], dtype=accumulation_dtype(q.dtype))
 
 
 def _allocate_gradients(q: Tensor, k: Tensor, v: Tensor, e: Tensor, index: Tensor | None, *_: Any) -> Outputs:
     e_dtype = e.dtype if index is None else accumulation_dtype(e.dtype)
-    return fresh(q, q.shape), fresh(q, k.shape), fresh(q, v.shape), fresh(q, e.shape, e_dtype)
+    return fresh(q), fresh(k), fresh(v), fresh(e, dtype=e_dtype)
 
 
 def _forward(inputs: tuple[Any, ...], outputs: Outputs) -> None:

@@ -70,7 +70,7 @@ def define_attention(
         gradients = fake_backward(*arguments)
         if not arguments[0].numel():
             return tuple(gradient.zero_() for gradient in gradients)
-        outputs = tuple(output.contiguous() for output in arguments[results : len(saved)])
+        outputs = tuple(map(Tensor.contiguous, arguments[results : len(saved)]))
         backward(arguments[len(saved) :], arguments[:results], outputs, gradients)
         return gradients
 
@@ -78,13 +78,18 @@ def define_attention(
     backward_op = define(f"{name}_backward", schema(saved + parameters, differentiable), run_backward, fake_backward)
 
     # Written out, because `register_autograd` spends about 100 microseconds a call on this many arguments.
+    # Autograd looks at each argument, so those without gradients travel as one.
     class Differentiable(torch.autograd.Function):
         @staticmethod
-        def forward(ctx: Any, *inputs: Any) -> Outputs:
-            with torch._C._AutoDispatchBelowAutograd():
-                outputs = (run_forward if unobserved(inputs[:tensors]) else op)(*inputs)
+        def forward(ctx: Any, direct: bool, fixed: tuple[Any, ...], *varied: Tensor | None) -> Outputs:
+            inputs = varied + fixed
+            if direct:
+                outputs = run_forward(*inputs)
+            else:
+                with torch._C._AutoDispatchBelowAutograd():
+                    outputs = op(*inputs)
             ctx.save_for_backward(*outputs, *inputs[:tensors])
-            ctx.scalars = inputs[tensors:]
+            ctx.direct, ctx.scalars = direct, inputs[tensors:]
             ctx.mark_non_differentiable(outputs[-1])
             ctx.set_materialize_grads(False)
             return outputs
@@ -93,18 +98,20 @@ def define_attention(
         def backward(ctx: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
             refuse_second_derivative()
             kept = ctx.saved_tensors
-            grads = [torch.zeros_like(kept[at]) if grad is None else grad for at, grad in enumerate(incoming[:results])]
-            run = run_backward if unobserved((*grads, *kept)) else backward_op
-            gradients = zip(run(*grads, *kept, *ctx.scalars), ctx.needs_input_grad, strict=False)
+            grads = [torch.zeros_like(kept[at]) if incoming[at] is None else incoming[at] for at in range(results)]
+            run = run_backward if ctx.direct and unobserved((*grads, kept[0])) else backward_op
+            gradients = zip(run(*grads, *kept, *ctx.scalars), ctx.needs_input_grad[2:], strict=True)
             # Autograd casts each gradient to its input's dtype.
-            return *(grad if needed else None for grad, needed in gradients), *[None] * (
-                len(parameters) - differentiable
-            )
+            return None, None, *[grad if needed else None for grad, needed in gradients]
 
-    _LIBRARY.impl(name, Differentiable.apply, "Autograd")
+    def differentiated(*inputs: Any) -> Outputs:
+        return Differentiable.apply(unobserved(inputs[:tensors]), inputs[differentiable:], *inputs[:differentiable])
+
+    _LIBRARY.impl(name, differentiated, "Autograd")
 
     def call(*inputs: Any) -> Outputs:
-        direct = not torch.compiler.is_compiling() and torch.is_grad_enabled() and unobserved(inputs[:tensors])
-        return (Differentiable.apply if direct else op)(*inputs)
+        if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+            return op(*inputs)
+        return differentiated(*inputs)
 
     return call

@@ -1,5 +1,7 @@
 """Sorting an `edge_index` once for all the layers that use it."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -38,7 +40,7 @@ def _sort(edge_index: Tensor, sources: int, targets: int, self_loops: bool) -> A
         # A CUDA graph is replayed on new edges, so it must hold the sort.
         return _fresh_sort(edge_index, sources, targets, self_loops)
     # Tensors made in inference mode could not be saved by a later training step.
-    with torch.inference_mode(False):
+    with torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext():
         entry = _SORTED.get(edge_index)
         if entry is None or not _same(entry[0], edge_index):
             entry = _SORTED[edge_index] = edge_index.clone(memory_format=torch.contiguous_format), {}

@@ -94,7 +94,7 @@ class FusedGATv2Conv(GATv2Conv):
             k, q = _heads(self, source, self.lin_l, self.lin_r)
         arcs = _arcs(self, edge_index, k, q.shape[0])
         terms = None if edge_attr is None else _edge_terms(self, edge_index, edge_attr, arcs)
-        return attend_and_combine(self, q, k, k, self.att[0], terms, None, arcs, residual)
+        return attend_and_combine(self, q, k, k, self.att.squeeze(0), terms, None, arcs, residual)
 
 
 class FusedGATConv(GATConv):

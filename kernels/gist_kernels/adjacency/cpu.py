@@ -99,7 +99,7 @@ def sort_arcs(ends: torch.Tensor, sources: int, targets: int, self_loops: bool) 
     """The arcs `ends` [2, E] int64, or an IndexError. `self_loops` replaces its loops by one for each node."""
     loops = min(sources, targets) if self_loops else -1
     ptr, reverse_ptr = np.zeros(targets + 2, np.int64), np.zeros(sources + 2, np.int64)
-    source, target, arc, origin = (np.zeros(ends.shape[1] + max(loops, 0), np.int32) for _ in range(4))
+    source, target, arc, origin = np.zeros((4, ends.shape[1] + max(loops, 0)), np.int32)
     _sort_arcs(ends.contiguous().numpy(), loops, ptr, source, reverse_ptr, target, arc, origin)
     hubs, reverse_hubs = np.empty(0, np.int64), np.empty(0, np.int64)
     return Arcs(*map(torch.from_numpy, (ptr[:-1], source, hubs, reverse_ptr[:-1], target, reverse_hubs, arc, origin)))

@@ -194,7 +194,7 @@ def _run(problem: Problem, stage: int, group: int, tasks: int, *arguments: objec
         batch.numpy(),
         *map(memory, (q, k, v, e)),
         rows,
-        tuple(tensor.stride(0) for tensor in (q, k, v, e)),
+        (q.stride(0), k.stride(0), v.stride(0), e.stride(0)),
         heads,
         scale,
         dropout_arguments(seed, dropout_p),

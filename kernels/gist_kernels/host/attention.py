@@ -31,7 +31,9 @@ def memory(tensor: Tensor) -> Array:
 
 
 def dropout_arguments(seed: Tensor | None, dropout_p: float) -> tuple[int, int, int, float]:
-    first, second = (0, 0) if seed is None else seed.tolist()
+    if seed is None:
+        return 0, 0, 0, 1.0
+    first, second = seed.tolist()
     return first, second, *threshold_and_gain(dropout_p)
 
 

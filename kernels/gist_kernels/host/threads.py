@@ -64,8 +64,7 @@ def run(kernel: Kernel, tasks: int, nanoseconds: float, *arguments: Any) -> None
     `nanoseconds` is a rough cost of all the tasks on one core.
     """
     queue = np.array([0, tasks], dtype=np.int64)
-    threads = min(count_for(nanoseconds), tasks)
-    if threads <= 1:
+    if tasks <= 1 or (threads := min(count_for(nanoseconds), tasks)) == 1:
         kernel(queue, *arguments)
         return
     errors: list[BaseException] = []

@@ -49,7 +49,7 @@ from gist_kernels.subgraph_attention.cpu_tiles import (
 from gist_kernels.subgraph_attention.problem import Gradients, Problem
 
 # Fixed, so that the sum of the tasks' parts of d_att does not depend on the number of threads.
-_TASKS = 256
+_MAX_TASKS, _SOFTMAXES_PER_TASK = 256, 32
 _HALF_BLOCK = DIMS * VECTORS
 
 
@@ -273,21 +273,21 @@ def _kernels(dtype: torch.dtype, additive: bool, drops: bool) -> tuple[Kernel, K
 
 
 @kernel()
-def _divide(row_ptr: Array, item_ptr: Array, heads: int) -> tuple[Array, Array, float, int]:
+def _divide(row_ptr: Array, item_ptr: Array, heads: int, tasks: int) -> tuple[Array, Array, float, int]:
     """Cut the units, each one head of one group, into tasks of like cost.
 
     Returns the cuts, each graph's first unit, the whole cost and the longest group.
     """
     graphs, longest = len(row_ptr) - 1, 0
-    cuts, unit_ptr, cost_ptr = np.zeros(_TASKS + 1, np.int64), np.zeros(graphs + 1, np.int64), np.zeros(graphs + 1)
+    cuts, unit_ptr, cost_ptr = np.zeros(tasks + 1, np.int64), np.zeros(graphs + 1, np.int64), np.zeros(graphs + 1)
     for graph in range(graphs):
         length = item_ptr[graph + 1] - item_ptr[graph]
         units, longest = (row_ptr[graph + 1] - row_ptr[graph]) // max(length, 1) * heads, max(longest, length)
         unit_ptr[graph + 1] = unit_ptr[graph] + units
         cost_ptr[graph + 1] = cost_ptr[graph] + units * (length + 16.0) ** 2
     graph = 0
-    for task in range(1, _TASKS):
-        goal = cost_ptr[-1] * task / _TASKS
+    for task in range(1, tasks):
+        goal = cost_ptr[-1] * task / tasks
         while cost_ptr[graph + 1] < goal:
             graph += 1
         share = (goal - cost_ptr[graph]) / (cost_ptr[graph + 1] - cost_ptr[graph])
@@ -296,14 +296,18 @@ def _divide(row_ptr: Array, item_ptr: Array, heads: int) -> tuple[Array, Array, 
     return cuts, unit_ptr, cost_ptr[-1], longest
 
 
+def _tasks(log_totals: Tensor) -> int:
+    return min(_MAX_TASKS, ceil_div(log_totals.numel(), _SOFTMAXES_PER_TASK))
+
+
 def _run(problem: Problem, stage: int, log_totals: Tensor, *arguments: object) -> None:
-    q, k, v, axis = problem.q, problem.k, problem.values, problem.axis
+    q, k, v, axis, tasks = problem.q, problem.k, problem.values, problem.axis, _tasks(log_totals)
     assert axis is not None
     row_ptr, item_ptr, shape = axis.row_ptr.numpy(), axis.item_ptr.numpy(), (*q.shape[1:], v.shape[2])
-    cuts, unit_ptr, cost, longest = _divide(row_ptr, item_ptr, shape[0])
+    cuts, unit_ptr, cost, longest = _divide(row_ptr, item_ptr, shape[0], tasks)
     threads.run(
         _kernels(q.dtype, problem.att is not None, problem.seed is not None)[stage],
-        _TASKS,
+        tasks,
         cost * (shape[1] + shape[2] + 8) / 100,
         cuts,
         unit_ptr,
@@ -328,10 +332,11 @@ def forward(problem: Problem, out: Tensor, log_totals: Tensor) -> None:
 
 
 def backward(problem: Problem, grad: Tensor, out: Tensor, log_totals: Tensor, into: Gradients) -> None:
-    att_parts = into.att.new_zeros((_TASKS, *into.att.shape))
+    d_att = memory(into.att)
+    att_parts = np.zeros((_tasks(log_totals), len(d_att)), d_att.dtype)
     d_v = empty(out.shape, out.dtype) if problem.v is None else into.v
-    outputs = map(memory, (out, log_totals, into.q, into.k, d_v, att_parts))
-    _run(problem, 1, log_totals, memory(grad), grad.stride(0), *outputs)
-    torch.sum(att_parts, 0, out=into.att)
+    outputs = map(memory, (out, log_totals, into.q, into.k, d_v))
+    _run(problem, 1, log_totals, memory(grad), grad.stride(0), *outputs, att_parts.ravel())
+    d_att[:] = att_parts.sum(0, np.float64)
     if problem.v is None:
         into.k.add_(d_v)

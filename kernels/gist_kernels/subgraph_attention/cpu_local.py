@@ -6,7 +6,7 @@ pass; otherwise it walks the list for dq, and its transpose for dk and dv.
 """
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 
 import numba
 import numpy as np
@@ -290,23 +290,33 @@ def _kernels(
     return {"forward": attend, **{name: gradient_kernel(*flags) for name, flags in passes.items()}}
 
 
+@lru_cache(256)
+def _stages(
+    dtype: torch.dtype, heads: int, width: int, value_width: int, strides: tuple[int, ...], in_bag: bool, *flags: bool
+) -> dict[str, Kernel]:
+    """The `_kernels` whose vectors suit these rows."""
+    group = heads_per_vector(heads, max(width, value_width), _LANES)
+    room = _LANES // (next_power_of_two(group) * next_power_of_two(max(width, value_width)))
+    slots = max(1, min(room, max(4, _SCORES // next_power_of_two(group)))) if in_bag else 1
+    packed = group == heads and strides == tuple(heads * own for own in (width, width, value_width, width))
+    return _kernels(dtype, slots, group, width, value_width, in_bag, *flags, packed)
+
+
 def _runner(problem: Problem, log_totals: Tensor) -> Callable[..., None]:
     """`run(stage, ...)`, where `stage` names one of `_kernels`."""
     q, k, v, att, terms, seed, axis, arcs, factor, dropout_p = problem
     assert arcs is not None
-    (_, heads, width), value_width = q.shape, problem.values.shape[2]
-    group = heads_per_vector(heads, max(width, value_width), _LANES)
-    room = _LANES // (next_power_of_two(group) * next_power_of_two(max(width, value_width)))
-    slots = 1 if axis is None else max(1, min(room, max(4, _SCORES // next_power_of_two(group))))
+    values = problem.values
+    (_, heads, width), value_width = q.shape, values.shape[2]
     flags = axis is not None, att is not None, terms is not None, v is None, seed is not None
-    strides = q.stride(0), k.stride(0), problem.values.stride(0), heads * width if terms is None else terms.stride(0)
-    packed = group == heads and strides == tuple(heads * own for own in (width, width, value_width, width))
-    stages = _kernels(q.dtype, slots, group, width, value_width, *flags, packed)
+    strides = q.stride(0), k.stride(0), values.stride(0), heads * width if terms is None else terms.stride(0)
+    stages = _stages(q.dtype, heads, width, value_width, strides, *flags)
     keys, lines = memory(k), axis and (axis.row_ptr.numpy(), axis.item_ptr.numpy(), axis.across)
     inputs = (
         memory(q),
         keys,
-        *(keys if tensor is None else memory(tensor) for tensor in (v, terms)),
+        keys if v is None else memory(v),
+        keys if terms is None else memory(terms),
         strides,
         memory(log_totals if att is None else att),
         heads,
@@ -315,7 +325,7 @@ def _runner(problem: Problem, log_totals: Tensor) -> Callable[..., None]:
     )
 
     def run(stage: str, *arguments: object) -> None:
-        ptr, other = (tensor.numpy() for tensor in (arcs[3:5] if stage == "by key" else arcs[:2]))
+        ptr, other = map(Tensor.numpy, arcs[3:5] if stage == "by key" else arcs[:2])
         items = len(ptr) - 1
         layout = lines or (whole := np.array([0, items]), whole, False)
         visits = int(layout[0][-1]) * (1 + len(other) / max(items, 1))
@@ -347,4 +357,4 @@ def backward(problem: Problem, grad: Tensor, out: Tensor, log_totals: Tensor, in
     gradients = *map(memory, into[:3]), att_parts.ravel(), memory(into.terms)
     for stage in ["one pass"] if one_pass else ["by query", "by key"]:
         run(stage, *saved, *gradients)
-    np.add.reduce(att_parts, 0, np.float64, out=d_att)
+    d_att[:] = att_parts[0] if len(att_parts) == 1 else att_parts.sum(0, np.float64)
