@@ -19,7 +19,10 @@ from gist_triton.ops.registration import refuse_second_derivative, unobserved
 _MAX_WEIGHTS = 2**16
 _MIN_ROWS = 256
 # With no BatchNorm to take in, the kernel repays its fixed cost later, and only with full vectors.
-_MIN_PLAIN_ROWS, _MIN_PLAIN_WIDTH = 4096, 16
+_MIN_PLAIN_OUTPUTS, _MIN_PLAIN_WIDTH = 2**17, 16
+# Narrower layers are joined into one product of torch's, which reads x once.
+_MIN_NARROW_ROWS = 4096
+_MERGES_ON_GPU = False
 _IS_X86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
@@ -84,13 +87,21 @@ def computed(x: Tensor | Pending) -> Tensor:
     return _layer(x, torch.eye(x.rows.shape[1], out=x.rows.new_empty(0)))[1] if isinstance(x, Pending) else x
 
 
-def projections(x: Tensor, linears: Sequence[Any], plain: Any) -> Sequence[Tensor]:
-    """Each of the equally wide `linears` of x [R, K]; in one pass if their type is `plain`, a bare linear layer."""
-    large = not torch.compiler.is_compiling() and x.shape[0] >= _MIN_PLAIN_ROWS and _fuses([x])
-    if large and all(type(own) is plain and not is_hooked(own) for own in linears):
-        weight, width = torch.cat([own.weight for own in linears]), len(linears[0].weight)
-        if width >= _MIN_PLAIN_WIDTH and _fuses([x], weight) and unobserved((x, weight)):
-            bias = torch.cat([x.new_zeros(width) if own.bias is None else own.bias for own in linears])
+def projections(x: Tensor, linears: Sequence[Any], width: int, plain: Any) -> Sequence[Tensor]:
+    """[R, width] from x [R, K] for each of `linears`; in one pass if their type is `plain`, a bare linear layer."""
+    narrow = width < _MIN_PLAIN_WIDTH or (_MERGES_ON_GPU and x.is_cuda)
+    if torch.compiler.is_compiling():
+        worthwhile = False
+    elif narrow:
+        worthwhile = len(linears) > 1 and (x.is_cuda or x.shape[0] >= _MIN_NARROW_ROWS)
+    else:
+        worthwhile = x.shape[0] * len(linears) * width >= _MIN_PLAIN_OUTPUTS and _fuses([x])
+    if worthwhile and all(type(own) is plain and not is_hooked(own) for own in linears):
+        weight = torch.cat([own.weight for own in linears])
+        bias = torch.cat([weight.new_zeros(width) if own.bias is None else own.bias for own in linears])
+        if narrow:
+            return nn.functional.linear(x, weight, bias).split(width, 1)
+        if _fuses([x], weight) and unobserved((x, weight)):
             return _layer([x], weight, bias, len(linears))[1:]
     return [own(x) for own in linears]
 

@@ -58,7 +58,8 @@ def _edge_terms(layer: Any, edge_index: Tensor, edge_attr: Tensor, arcs: Arcs) -
 
 def _heads(layer: Any, x: Tensor, *linears: Any) -> list[Tensor]:
     """[N, H, C] from x [N, F], for each linear layer."""
-    return [rows.view(-1, layer.heads, layer.out_channels) for rows in projections(x, linears, Linear)]
+    heads, width = layer.heads, layer.out_channels
+    return [rows.view(-1, heads, width) for rows in projections(x, linears, heads * width, Linear)]
 
 
 def _head_products(x: Tensor, *atts: Tensor) -> tuple[Tensor, ...]:

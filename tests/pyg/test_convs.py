@@ -80,7 +80,7 @@ def test_many_nodes_are_projected_by_our_kernel_unless_a_hook_is_attached(monkey
     calls, layer = [], dense._layer
     monkeypatch.setattr(dense, "_layer", lambda *arguments: calls.append(1) or layer(*arguments))
     monkeypatch.setattr(dense, "_IS_X86", True)
-    monkeypatch.setattr(dense, "_MIN_PLAIN_ROWS", 300)
+    monkeypatch.setattr(dense, "_MIN_PLAIN_OUTPUTS", 300)
     conv, inputs = kind(-1, 9, 2, bias=bias), (features(300, 3, "cpu"), torch.randint(300, (2, 600)))
     gt.accelerate(copy.deepcopy(conv))(*inputs)  # a lazy layer sizes itself in a hook
     assert not calls
@@ -89,6 +89,16 @@ def test_many_nodes_are_projected_by_our_kernel_unless_a_hook_is_attached(monkey
     (conv.lin_r if kind is GATv2Conv else conv.lin).register_forward_hook(lambda module, x, out: out / 2)
     assert_same(conv, *inputs)
     assert len(calls) == 1
+
+
+@pytest.mark.compiled
+@pytest.mark.parametrize("bias", [True, False])
+def test_narrow_projections_are_one_product(device, monkeypatch, bias):
+    monkeypatch.setattr(dense, "_MIN_NARROW_ROWS", 6)
+    conv, x = GATv2Conv(3, 5, 2, bias=bias).to(device), features(6, 3, device)
+    k, q = dense.projections(x, [conv.lin_l, conv.lin_r], 10, type(conv.lin_l))
+    assert k._base is q._base is not None
+    assert_same(conv, x, EDGES.to(device))
 
 
 @both_layers

@@ -186,12 +186,14 @@ def _kernels(ins: int, in_width: int, outs: int, out_width: int, normed: bool, m
 
 def _padded(values: Tensor, parts: int) -> Tensor:
     """[..., parts · width] with each part padded to whole vectors."""
+    if values.shape[-1] % (parts * _COLUMNS) == 0:
+        return values.detach().contiguous()
     values = values.detach().unflatten(-1, (parts, -1))
     return torch.nn.functional.pad(values, (0, -values.shape[-1] % _COLUMNS)).flatten(-2).contiguous()
 
 
 def _trimmed(values: Tensor, parts: int, width: int) -> Tensor:
-    return values.unflatten(-1, (parts, -1))[..., :width].flatten(-2)
+    return values if width % _COLUMNS == 0 else values.unflatten(-1, (parts, -1))[..., :width].flatten(-2)
 
 
 def _arrays(parts: Sequence[Tensor]) -> tuple[Array, ...]:
@@ -224,6 +226,8 @@ def forward(
     turned, z = _padded(_padded(weight, len(x)).T, outs), [empty((rows, width), torch.float32) for _ in range(outs)]
     sums = torch.zeros((tasks, 2, turned.shape[1]), dtype=torch.float64)
     run(flat(turned), flat(_padded(bias, outs)), _arrays(z), flat(sums))
+    if not measured:
+        return z, weight.new_zeros((2, len(weight)))
     mean, square = _trimmed(sums.sum(0), outs, width) / rows
     return z, torch.stack([mean, (square - mean * mean).clamp(min=0)]).float()
 
@@ -254,8 +258,10 @@ def backward(
         for shape in ((in_size // _COLUMNS, out_size, _COLUMNS), (out_size,), (2, in_size))
     ]
     run(flat(whole), z, incoming, flat(through_moments), _arrays(d_x), learns, *map(flat, sums))
-    panels, d_bias, d_affine = (parts.sum(0) for parts in sums)
+    panels, d_bias = sums[0].sum(0), sums[1].sum(0)
     d_weight = _trimmed(_trimmed(panels.transpose(0, 1).flatten(1), ins, in_width).T, outs, width).T
-    d_scale, d_shift = _trimmed(d_affine, ins, in_width)
-    d_norm = None if norm is None else torch.stack([-d_shift * norm[1], d_scale, d_shift])
+    d_norm = None
+    if norm is not None:
+        d_scale, d_shift = _trimmed(sums[2].sum(0), ins, in_width)
+        d_norm = torch.stack([-d_shift * norm[1], d_scale, d_shift])
     return d_x, d_norm, d_weight, _trimmed(d_bias, outs, width)
