@@ -1,6 +1,6 @@
 """Compile every Triton kernel for GPUs that are not here, as its launcher really specialises it.
 
-    python -m perf.compile_gate TARGET [--only WORD] [--dump DIR]
+    python -m perf.compile_gate TARGET [--only REGEX] [--dump DIR]
 
 The public ops run on CPU tensors with each launch turned into a compilation. One line is printed
 for each kernel; the exit status is 1 if any breaks a limit or was never launched.
@@ -67,7 +67,7 @@ def traffic(compiled: Any, registers: int) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("target", choices=TARGETS)
-    parser.add_argument("--only", default="", help="run the launches whose name contains this")
+    parser.add_argument("--only", default="", metavar="REGEX", help="the launches to run")
     parser.add_argument("--dump", type=Path, help="write each kernel's IR and PTX here")
     options = parser.parse_args()
     triton.runtime.driver.set_active(AbsentGPU(TARGETS[options.target]))
@@ -94,7 +94,7 @@ def main() -> None:
     JITFunction.run = compile_only
     with triton_on_cpu():
         for name, call in LAUNCHES.items():
-            if options.only in name:
+            if re.search(options.only, name):
                 call()
     if not options.only:
         faults += [f"never launched: {name}" for name in sorted(entry_points() - launched)]
