@@ -5,7 +5,7 @@ they follow the same arcs. Each row has one writer. Where a task can take whole 
 pass; otherwise it walks the list for dq, and its transpose for dk and dv.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache, lru_cache
 
 import numba
@@ -30,6 +30,7 @@ from gist_kernels.host.simd import add_to, counting, exp, filled, load, maximum,
 from gist_kernels.host.slots import add_to_slots, prefetch_slots, read_slots, slot_sums, write_slots
 from gist_kernels.host.tasks import claimed
 from gist_kernels.sizes import ceil_div, next_power_of_two
+from gist_kernels.subgraph_attention.cpu_walk import advance, rows_at, start
 from gist_kernels.subgraph_attention.problem import Gradients, Problem
 
 # A task takes every copy of its items, so it alone writes the gradient of their arcs' terms.
@@ -53,25 +54,6 @@ def _lookahead(in_bag: bool, across: bool, step: int, copy_step: int, slots: int
     if in_bag and not across:
         return slots * copy_step, near
     return 2 * step if near else slots * _STEPS_AHEAD, near
-
-
-@numba.njit(forceinline=True)
-def _rows(begin: int, stop: int, row_ptr: Array, item_ptr: Array, across: bool, slots: int) -> Iterator[tuple]:
-    """These items' rows in memory order, `slots` copies at a time, as (item, base, step, (copy step, copies)).
-
-    Item j of the first of those copies is row base + j * step.
-    """
-    graph = np.searchsorted(item_ptr, begin, side="right") - 1
-    while begin < stop:
-        first, length = item_ptr[graph], item_ptr[graph + 1] - item_ptr[graph]
-        end, copies = min(stop, first + length), (row_ptr[graph + 1] - row_ptr[graph]) // max(length, 1)
-        step, copy_step = (copies, 1) if across else (1, length)
-        origin, blocks = row_ptr[graph] - first * step, (copies + slots - 1) // slots
-        for outer in range(end - begin if across else blocks):
-            for inner in range(blocks if across else end - begin):
-                item, copy = (outer, inner * slots) if across else (inner, outer * slots)
-                yield begin + item, origin + copy * copy_step, step, (copy_step, min(slots, copies - copy))
-        begin, graph = end, graph + 1
 
 
 @cache
@@ -119,7 +101,10 @@ def _kernels(
         out_stride = heads * value_width
         for task in claimed(queue):
             begin, stop = _items(task, item_ptr)
-            for item, base, step, copies in _rows(begin, stop, row_ptr, item_ptr, across, slots):
+            walk = start(begin, stop, row_ptr, item_ptr, across)
+            while walk.item < stop:
+                item, base, step, copies = rows_at(walk, slots)
+                walk = advance(walk, stop, row_ptr, item_ptr, across, slots)
                 i, (ahead, near) = base + item * step, _lookahead(in_bag, across, step, copies[0], slots)
                 for head in range(0, heads, group):
                     at, value_at = head * width, head * value_width
@@ -198,7 +183,10 @@ def _kernels(
                     begin, stop = item_ptr[first], item_ptr[last]
                     d_k[row_ptr[first] * own_stride : row_ptr[last] * own_stride] = 0
                     d_v[row_ptr[first] * out_stride : row_ptr[last] * out_stride] = 0
-                for item, base, step, copies in _rows(begin, stop, row_ptr, item_ptr, across, slots):
+                walk = start(begin, stop, row_ptr, item_ptr, across)
+                while walk.item < stop:
+                    item, base, step, copies = rows_at(walk, slots)
+                    walk = advance(walk, stop, row_ptr, item_ptr, across, slots)
                     own, (ahead, near) = base + item * step, _lookahead(in_bag, across, step, copies[0], slots)
                     real = repeat(counting(att, 0, 1, slots), group) < copies[1]
                     for head in range(0, heads, group):
