@@ -1,7 +1,10 @@
 PYTHON ?= python3
+# PyG needs this version. Without it, all but the tests of PyG's layers work on a later one.
+VENV_PYTHON ?= $(or $(shell command -v python$$(cat .python-version)),$(PYTHON))
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
-TORCH := torch==2.13.0
+# The latest that PyG can be imported with.
+TORCH := torch==2.15.0
 
 QUICK := Whole.time_call.*(zinc(32|128)(-4x8)?|cora-4x8|exact-cora).,|SketchError|Start
 BENCH ?= $(QUICK)
@@ -47,14 +50,12 @@ figures: .venv/.dev
 	touch $@
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(VENV_PYTHON) -m venv .venv
 
 .venv/.demo: pyproject.toml | $(BIN)/python
 	$(INSTALL) $(TORCH) -e '.[plot]'
 	touch $@
 
-# The compile gate also runs under the oldest Triton that we support.
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(INSTALL) $(TORCH) -e '.[pyg,chem,plot,train,dev]'
-	$(INSTALL) --no-deps --upgrade --target .venv/triton-3.6 'triton==3.6.0; sys_platform == "linux"'
 	touch $@

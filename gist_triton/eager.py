@@ -2,15 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 import torch
 
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
 
-
-def eager(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+def eager[**Parameters, Result](function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Like `torch.compiler.disable`, without its second of imports for those who never compile."""
 
     disabled = torch._disable_dynamo(function)

@@ -1,6 +1,6 @@
 """GIST features as an attention bias for torch's own Transformers."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,8 +10,6 @@ from gist_triton.nn.embedding import mlp
 from gist_triton.nn.gist import compressed
 from gist_triton.ops.features import gist_columns
 from gist_triton.ops.gist_table import gist_table
-
-Model = TypeVar("Model", bound=nn.Module)
 
 
 class GISTBias(nn.Module):
@@ -48,7 +46,7 @@ def _keep_plain_path(module: nn.Module, inputs: tuple[Any, ...]) -> None:
     """Torch leaves its fast path for any layer that has a hook."""
 
 
-def without_fast_path(model: Model) -> Model:
+def without_fast_path[Model: nn.Module](model: Model) -> Model:
     """Make a model's `nn.TransformerEncoderLayer`s honour a float mask under `eval()` and `no_grad()`.
 
     Their fast path reads it as a boolean one, and gives NaN. The model is changed in place and returned.

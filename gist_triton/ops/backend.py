@@ -48,7 +48,7 @@ def _find_writable_cache() -> tempfile.TemporaryDirectory[str] | None:
 @cache
 def _module(op: str, triton: bool) -> ModuleType:
     if triton and importlib.util.find_spec("triton") is None:
-        raise ImportError("GPU tensors need Triton: install triton>=3.6, or move the inputs to the CPU")
+        raise ImportError("GPU tensors need Triton: install triton, or move the inputs to the CPU")
     if triton:
         _find_writable_cache()
     return importlib.import_module(f"gist_kernels.{op}.{'gpu' if triton else 'cpu'}")

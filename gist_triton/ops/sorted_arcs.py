@@ -1,6 +1,7 @@
 """Sorting an `edge_index` once for all the layers that use it."""
 
 from contextlib import nullcontext
+from typing import cast
 
 import numpy as np
 import torch
@@ -65,7 +66,7 @@ def _copy_of_sort(edge_index: Tensor, sources: int, targets: int, self_loops: bo
 
 
 def _fake_sort(edge_index: Tensor, sources: int, targets: int, self_loops: bool) -> tuple[Tensor, ...]:
-    arcs = edge_index.shape[1] + (torch.sym_min(sources, targets) if self_loops else 0)
+    arcs = cast(int, edge_index.shape[1] + (torch.sym_min(sources, targets) if self_loops else 0))
 
     def one_direction(rows: int) -> tuple[Tensor, Tensor, Tensor]:
         hubs = _room_for_hubs(edge_index, arcs)

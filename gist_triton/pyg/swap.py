@@ -5,13 +5,12 @@ from typing import Any
 from torch import nn
 from torch_geometric.nn import GATConv, GATv2Conv
 
-from gist_triton.nn.bias import Model
 from gist_triton.pyg.convs import FusedGATConv, FusedGATv2Conv, layer_obstacle
 
 _FUSED: dict[Any, Any] = {GATv2Conv: FusedGATv2Conv, GATConv: FusedGATConv}
 
 
-def accelerate(model: Model) -> Model:
+def accelerate[Model: nn.Module](model: Model) -> Model:
     """Make each `GATv2Conv` and `GATConv` in a model use the fused kernel, and return the model.
 
     Layers change class in place, so parameters, hooks, optimisers and checkpoints carry on.

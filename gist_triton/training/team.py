@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as distributed
@@ -13,8 +13,6 @@ from torch import nn
 from gist_kernels.host.buffers import Array
 from gist_kernels.sizes import ceil_div
 from gist_triton.devices import choose_device
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class Team:
     def wrap(self, model: nn.Module) -> nn.Module:
         return model if self.size == 1 else nn.parallel.DistributedDataParallel(model)
 
-    def even_share(self, items: list[Item]) -> list[Item]:
+    def even_share[Item](self, items: list[Item]) -> list[Item]:
         """As many as every other process gets, since each step waits for all. A few repeat to make it so."""
         return [
             items[at % len(items)] for at in range(self.rank, ceil_div(len(items), self.size) * self.size, self.size)
@@ -44,7 +42,7 @@ class Team:
         distributed.all_reduce(tensor)
         return tensor.cpu().numpy()
 
-    def leaders(self, value: Item) -> Item:
+    def leaders[Item](self, value: Item) -> Item:
         """The leader's `value`."""
         box: list[Any] = [value]
         if self.size > 1:

@@ -42,6 +42,7 @@ def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any
     if 0 in grid:
         return
     with torch.cuda.device(arguments[0].get_device()):
+        constants.setdefault("enable_fp_fusion", True)  # Triton 3.10 changes the default, and 3.9 warns of it
         if _nvidia_architecture() is None:
             constants.pop("maxnreg", None)
             kernel[grid](*arguments, **constants)
