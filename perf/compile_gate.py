@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,13 @@ class AbsentGPU:
         self.get_current_target = lambda: target
         self.get_current_device = lambda: 0
         self.get_current_stream = lambda device=None: 0
+
+
+class NeverRun:
+    """Stands in for a compiled kernel, which `launch` keeps and calls by itself from then on."""
+
+    def __getitem__(self, grid: tuple[int, ...]) -> Callable[..., None]:
+        return lambda *arguments: None
 
 
 def registers_and_stack(compiled: Any) -> list[int]:
@@ -73,11 +81,11 @@ def main() -> None:
     triton.runtime.driver.set_active(AbsentGPU(TARGETS[options.target]))
     run, seen, launched, faults = JITFunction.run, set(), set(), []
 
-    def compile_only(function: JITFunction, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
+    def compile_only(function: JITFunction, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> NeverRun:
         compiled = run(function, *args, grid=grid, warmup=True, **kwargs)
         launched.add(name_of(function))
         if compiled.hash in seen:
-            return
+            return NeverRun()
         seen.add(compiled.hash)
         row = {"launch": name, "kernel": name_of(function), "shared": compiled.metadata.shared}
         if options.target in TUNED:
@@ -90,6 +98,7 @@ def main() -> None:
             options.dump.mkdir(parents=True, exist_ok=True)
             for stage in {"ttgir", "ptx"} & set(compiled.asm):
                 (options.dump / f"{name}.{compiled.name}.{len(seen)}.{stage}").write_text(compiled.asm[stage])
+        return NeverRun()
 
     JITFunction.run = compile_only
     with triton_on_cpu():

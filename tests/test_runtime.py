@@ -4,6 +4,7 @@ import multiprocessing
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -76,3 +77,17 @@ def test_our_launch_cache_tells_apart_all_that_triton_does():
     for argument in [*integers, None, 1.0, 0.5, memory, memory[1:], memory[2:], memory[4:], memory.int()]:
         theirs = specialise(CUDABackend, argument, False, True, True)
         assert seen.setdefault(tuple(specialisation((argument,))[0]), theirs) == theirs, argument
+
+
+def test_a_repeated_launch_goes_straight_to_the_compiled_kernel(monkeypatch):
+    launching = pytest.importorskip("gist_kernels.device.launch")
+    monkeypatch.setattr(launching, "_nvidia_architecture", lambda: 90)
+    monkeypatch.setattr(launching, "_COMPILED", {})
+    kernel, first, second = MagicMock(arg_names=["rows", "count", "A", "B"]), torch.zeros(4), torch.zeros(4)
+    through_triton = kernel.__getitem__.return_value
+    compiled = through_triton.return_value.__getitem__
+    for rows, count in ((first, 5), (second, 7), (second, 1)):
+        launching.launch(kernel, (3,), rows, count, B=2, num_warps=1, A=9)
+    assert [call.args[1] for call in through_triton.call_args_list] == [5, 1]
+    compiled.assert_called_once_with((3, 1, 1))
+    compiled.return_value.assert_called_once_with(second.data_ptr(), 7, 9, 2)
