@@ -15,7 +15,7 @@ from torch import Tensor
 
 from gist_kernels.host import threads
 from gist_kernels.host.buffers import Array, empty, flat, scratch
-from gist_kernels.host.jit import Kernel, kernel
+from gist_kernels.host.jit import HAS_AVX512, Kernel, kernel
 from gist_kernels.host.lanes import Buffer, Lanes, macro
 from gist_kernels.host.simd import (
     add_to,
@@ -34,7 +34,7 @@ from gist_kernels.host.tasks import claimed
 from gist_kernels.sizes import ceil_div
 
 # A tile of the product fills half of the vector registers.
-_ROWS, _COLUMNS = (8, 32) if torch.backends.cpu.get_cpu_capability() == "AVX512" else (4, 16)
+_ROWS, _COLUMNS = (8, 32) if HAS_AVX512 else (4, 16)
 _TILE, _BLOCK, _TASKS_PER_THREAD = _ROWS * _COLUMNS, 64, 4
 
 

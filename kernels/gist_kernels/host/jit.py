@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import torch
 from numba.core.caching import FunctionCache
 
 Kernel = Callable[..., Any]
+# Register tiles are smaller without it.
+HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 class _OptionalCache(FunctionCache):

@@ -50,7 +50,7 @@ from gist_kernels.subgraph_attention.problem import Gradients, Problem
 
 # Fixed, so that the sum of the tasks' parts of d_att does not depend on the number of threads.
 _MAX_TASKS, _SOFTMAXES_PER_TASK = 256, 32
-_HALF_BLOCK = DIMS * VECTORS
+_PART_BLOCK = DIMS * VECTORS
 
 
 @numba.njit(forceinline=True)
@@ -77,7 +77,7 @@ def _key_biases(keys: Array, length: int, att: Array, at: int, width: int, addit
 
 @cache
 def _kernels(dtype: torch.dtype, additive: bool, drops: bool) -> tuple[Kernel, Kernel]:
-    @kernel(dtype, additive, drops)
+    @kernel(TILE, dtype, additive, drops)
     def attend(
         queue: Array,
         cuts: Array,
@@ -146,7 +146,7 @@ def _kernels(dtype: torch.dtype, additive: bool, drops: bool) -> tuple[Kernel, K
                     for lane in range(rows):
                         log_totals[(row + lane * step) * heads + head] = biases[longest + lane]
 
-    @kernel(dtype, additive, drops)
+    @kernel(TILE, dtype, additive, drops)
     def differentiate(
         queue: Array,
         cuts: Array,
@@ -244,9 +244,9 @@ def _kernels(dtype: torch.dtype, additive: bool, drops: bool) -> tuple[Kernel, K
                                 sums = run_sums(load(query_sums, (dim + lane) * TILE, TILE), VECTORS)
                                 store(query_sums, (dim + lane) * TILE, filled(att, 0.0, TILE))
                                 store(results, lane * VECTORS, sums)
-                            sums, here = transposed(load(results, 0, _HALF_BLOCK), DIMS), place(i, dim, wide)
+                            sums, here = transposed(load(results, 0, _PART_BLOCK), DIMS), place(i, dim, wide)
                             if additive:
-                                add_to(att_sums, dim, fold_sum(sums * load(queries, here, _HALF_BLOCK), DIMS))
+                                add_to(att_sums, dim, fold_sum(sums * load(queries, here, _PART_BLOCK), DIMS))
                                 store(queries, here, sums * tile(load_first(att, at + dim, DIMS, width - dim), VECTORS))
                             else:
                                 store(queries, here, sums * factor)

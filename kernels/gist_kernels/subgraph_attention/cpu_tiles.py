@@ -1,6 +1,6 @@
 """One head of one group of rows, copied into cache as blocks of 16 rows by 8 dimensions.
 
-A tile of scores is 8 vectors of 16 lanes. One operand supplies the lanes, from blocks turned to
+A tile of scores is a few vectors of 16 lanes. One operand supplies the lanes, from blocks turned to
 [dimension, row]; the other supplies one broadcast value for each vector, from blocks as they are.
 """
 
@@ -8,11 +8,12 @@ import numba
 
 from gist_kernels.host.attention import read_first, write_first
 from gist_kernels.host.buffers import Array
+from gist_kernels.host.jit import HAS_AVX512
 from gist_kernels.host.lanes import Lanes, macro
 from gist_kernels.host.simd import load, store
 
 LANES, DIMS = 16, 8
-VECTORS = 8
+VECTORS = 8 if HAS_AVX512 else 4
 BLOCK = LANES * DIMS
 TILE = LANES * VECTORS
 
