@@ -180,6 +180,15 @@ def test_groups_longer_than_a_tile(device, pattern):
 
 
 @pytest.mark.compiled
+@pytest.mark.parametrize("terms", [False, True])
+@pytest.mark.parametrize("pattern", ["Ls", "Lv"])
+def test_graphs_that_several_tasks_share(device, threads, pattern, terms):
+    threads(3)
+    graphs = [sparse(30), nx.empty_graph(0), sparse(70), sparse(5)]
+    Case(pattern, graphs, [*range(1, 29), *range(31, 101)], shape=(2, 3, 5), terms=terms).check(device)
+
+
+@pytest.mark.compiled
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_a_large_graph_among_small_ones(device, threads, pattern):
     threads(3)

@@ -30,14 +30,14 @@ from gist_kernels.host.simd import add_to, counting, exp, filled, load, maximum,
 from gist_kernels.host.slots import add_to_slots, prefetch_slots, read_slots, slot_sums, write_slots
 from gist_kernels.host.tasks import claimed
 from gist_kernels.sizes import ceil_div, next_power_of_two
-from gist_kernels.subgraph_attention.cpu_walk import advance, rows_at, start
+from gist_kernels.subgraph_attention.cpu_walk import advance, clear, rows_at, start
 from gist_kernels.subgraph_attention.problem import Gradients, Problem
 
-# A task takes every copy of its items, so it alone writes the gradient of their arcs' terms.
+# Where there are terms, a task takes every copy of its items, so it alone writes the gradient of their arcs' terms.
 _ITEMS_PER_TASK = 32
 _LANES, _SCORES = 128, 16
 # A graph of this many rows, or of this share of the batch, is not worth dividing among threads.
-_SMALL_ROWS, _SMALL_SHARE = 4096, 1 / 32
+_SMALL_ROWS, _SMALL_SHARE, _FEW_COPIES = 4096, 1 / 32, 4
 # An arc's work is one long chain, which leaves the CPU no room to run ahead to the next rows by itself.
 _STEPS_AHEAD = 4
 
@@ -101,10 +101,11 @@ def _kernels(
         out_stride = heads * value_width
         for task in claimed(queue):
             begin, stop = _items(task, item_ptr)
-            walk = start(begin, stop, row_ptr, item_ptr, across)
-            while walk.item < stop:
+            run = stop, across, slots, False
+            walk = start(begin, run, row_ptr, item_ptr)
+            while walk.copies:
                 item, base, step, copies = rows_at(walk, slots)
-                walk = advance(walk, stop, row_ptr, item_ptr, across, slots)
+                walk = advance(walk, run, row_ptr, item_ptr)
                 i, (ahead, near) = base + item * step, _lookahead(in_bag, across, step, copies[0], slots)
                 for head in range(0, heads, group):
                     at, value_at = head * width, head * value_width
@@ -178,15 +179,17 @@ def _kernels(
             own_stride, out_stride = heads * width, heads * value_width
             for task in claimed(queue):
                 begin, stop = _items(task, item_ptr)
-                if one_pass:  # the graphs that start among these items
+                if one_pass and has_terms:  # the graphs that start among these items
                     first, last = np.searchsorted(item_ptr, begin), np.searchsorted(item_ptr, stop)
                     begin, stop = item_ptr[first], item_ptr[last]
-                    d_k[row_ptr[first] * own_stride : row_ptr[last] * own_stride] = 0
-                    d_v[row_ptr[first] * out_stride : row_ptr[last] * out_stride] = 0
-                walk = start(begin, stop, row_ptr, item_ptr, across)
-                while walk.item < stop:
+                run = stop, across, slots, one_pass
+                walk = start(begin, run, row_ptr, item_ptr)
+                if one_pass:
+                    clear(d_k, own_stride, walk, run, row_ptr, item_ptr)
+                    clear(d_v, out_stride, walk, run, row_ptr, item_ptr)
+                while walk.copies:
                     item, base, step, copies = rows_at(walk, slots)
-                    walk = advance(walk, stop, row_ptr, item_ptr, across, slots)
+                    walk = advance(walk, run, row_ptr, item_ptr)
                     own, (ahead, near) = base + item * step, _lookahead(in_bag, across, step, copies[0], slots)
                     real = repeat(counting(att, 0, 1, slots), group) < copies[1]
                     for head in range(0, heads, group):
@@ -332,7 +335,11 @@ def _takes_one_pass(problem: Problem) -> bool:
     if problem.axis is None or problem.q.itemsize < 4:
         return False
     rows = problem.q.shape[0]
-    return rows <= _SMALL_ROWS or int(problem.axis.row_ptr.diff().max()) <= max(_SMALL_ROWS, _SMALL_SHARE * rows)
+    if rows <= _SMALL_ROWS:
+        return True
+    # The most that a task may be unable to share: a graph, or without terms a few of its copies.
+    ptr, copies = (problem.axis.item_ptr, _FEW_COPIES) if problem.terms is None else (problem.axis.row_ptr, 1)
+    return copies * int(ptr.diff().max()) <= max(_SMALL_ROWS, _SMALL_SHARE * rows)
 
 
 def backward(problem: Problem, grad: Tensor, out: Tensor, log_totals: Tensor, into: Gradients) -> None:

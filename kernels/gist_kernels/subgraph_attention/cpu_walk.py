@@ -24,33 +24,55 @@ class Walk(NamedTuple):
 
 
 @numba.njit(forceinline=True, _nrt=False)
-def _enter(graph: int, begin: int, stop: int, row_ptr: Array, item_ptr: Array, across: bool) -> Walk:
-    """The first rows from `graph` on. If there are none, its item is `stop`."""
+def _enter(graph: int, begin: int, run: tuple, row_ptr: Array, item_ptr: Array) -> Walk:
+    """The first rows from `graph` on. If there are none, it has no copies."""
+    stop, across, slots, whole_copies = run
     while begin < stop:
         first, length = item_ptr[graph], item_ptr[graph + 1] - item_ptr[graph]
         end, copies = min(stop, first + length), (row_ptr[graph + 1] - row_ptr[graph]) // max(length, 1)
+        step, copy_step = (copies, 1) if across else (1, length)
+        origin = row_ptr[graph] - first * step
+        if whole_copies and copies:
+            blocks = (copies + slots - 1) // slots
+            low, high = (begin - first) * blocks // length * slots, (end - first) * blocks // length * slots
+            origin, copies = origin + low * copy_step, min(high, copies) - low
+            begin, end = first, first + length
         if copies:
-            step, copy_step = (copies, 1) if across else (1, length)
-            return Walk(begin, 0, graph, begin, end, copies, row_ptr[graph] - first * step, step, copy_step)
+            return Walk(begin, 0, graph, begin, end, copies, origin, step, copy_step)
         begin, graph = end, graph + 1
-    return Walk(stop, 0, 0, 0, 0, 0, 0, 0, 0)
+    return Walk(0, 0, 0, 0, 0, 0, 0, 0, 0)
 
 
 @numba.njit(forceinline=True)
-def start(begin: int, stop: int, row_ptr: Array, item_ptr: Array, across: bool) -> Walk:
-    return _enter(np.searchsorted(item_ptr, begin, side="right") - 1, begin, stop, row_ptr, item_ptr, across)
+def start(begin: int, run: tuple, row_ptr: Array, item_ptr: Array) -> Walk:
+    """`run` is (the item to stop at, across, slots, whole copies).
+
+    With whole copies, a run that holds a share of a graph's items takes that share of its copies, with all their items.
+    """
+    return _enter(np.searchsorted(item_ptr, begin, side="right") - 1, begin, run, row_ptr, item_ptr)
 
 
 @numba.njit(forceinline=True, _nrt=False)
-def advance(walk: Walk, stop: int, row_ptr: Array, item_ptr: Array, across: bool, slots: int) -> Walk:
-    item, copy, graph, begin, end, copies, origin, step, copy_step = walk
+def advance(walk: Walk, run: tuple, row_ptr: Array, item_ptr: Array) -> Walk:
+    (item, copy, graph, begin, end, copies, origin, step, copy_step), (_, across, slots, _) = walk, run
     if across:
         item, copy = (item, copy + slots) if copy + slots < copies else (item + 1, 0)
     else:
         item, copy = (item + 1, copy) if item + 1 < end else (begin, copy + slots)
     if item < end and copy < copies:
         return Walk(item, copy, graph, begin, end, copies, origin, step, copy_step)
-    return _enter(graph + 1, end, stop, row_ptr, item_ptr, across)
+    return _enter(graph + 1, end, run, row_ptr, item_ptr)
+
+
+@numba.njit(forceinline=True)
+def clear(array: Array, stride: int, walk: Walk, run: tuple, row_ptr: Array, item_ptr: Array) -> None:
+    """Zero the rows that lie ahead of a walk of whole copies, from its start."""
+    while walk.copies:
+        items, first = walk.end - walk.begin, walk.origin + walk.begin * walk.step
+        pieces, rows = (items, walk.copies) if run[1] else (1, items * walk.copies)
+        for row in range(first, first + pieces * walk.step, walk.step):
+            array[row * stride : (row + rows) * stride] = 0
+        walk = _enter(walk.graph + 1, walk.end, run, row_ptr, item_ptr)
 
 
 @numba.njit(forceinline=True)
