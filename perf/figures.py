@@ -36,8 +36,8 @@ def exact_or_sketch() -> Figure:
 def _strips(axes: Any, title: str, label: str, value: Callable[[dict[str, Any]], float | None]) -> None:
     """A row of dots for each op, with one dot for each case that has this value."""
     for shift, name, colour, legend in (
-        (-0.15, "cpu", "tab:blue", "usual"),
-        (0.15, "sweep-cpu", "tab:orange", "sweep"),
+        (-0.15, "cpu", "tab:blue", "usual, Zen 5"),
+        (0.15, "sweep-cpu", "tab:orange", "sweep, Zen 3"),
     ):
         dots = [
             (found, row + shift)
@@ -71,8 +71,8 @@ def overview() -> Figure:
         "our time / time to copy the least bytes",
         lambda case: case.get("bandwidth_share") and 1 / case["bandwidth_share"],
     )
-    speed.legend(loc="lower right")
-    figure.suptitle("{device}, {threads} threads; no GPU has been measured".format(**machine))
+    figure.legend(*speed.get_legend_handles_labels(), loc="outside upper right", ncols=2)
+    figure.suptitle("{device}, {threads} threads; there are no GPU timings".format(**machine))
     return figure
 
 
