@@ -22,7 +22,6 @@ _MIN_ROWS = 256
 _MIN_PLAIN_OUTPUTS, _MIN_PLAIN_WIDTH = 2**17, 16
 # Narrower layers are joined into one product of torch's, which reads x once.
 _MIN_NARROW_ROWS = 4096
-_MERGES_ON_GPU = False
 _IS_X86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
@@ -89,11 +88,11 @@ def computed(x: Tensor | Pending) -> Tensor:
 
 def projections(x: Tensor, linears: Sequence[Any], width: int, plain: Any) -> Sequence[Tensor]:
     """[R, width] from x [R, K] for each of `linears`; in one pass if their type is `plain`, a bare linear layer."""
-    narrow = width < _MIN_PLAIN_WIDTH or (_MERGES_ON_GPU and x.is_cuda)
+    narrow = width < _MIN_PLAIN_WIDTH
     if torch.compiler.is_compiling():
         worthwhile = False
     elif narrow:
-        worthwhile = len(linears) > 1 and (x.is_cuda or x.shape[0] >= _MIN_NARROW_ROWS)
+        worthwhile = len(linears) > 1 and x.shape[0] >= _MIN_NARROW_ROWS
     else:
         worthwhile = x.shape[0] * len(linears) * width >= _MIN_PLAIN_OUTPUTS and _fuses([x])
     if worthwhile and all(type(own) is plain and not is_hooked(own) for own in linears):

@@ -17,7 +17,6 @@ _STEP = tl.constexpr(STEP)
 LOWEST = tl.constexpr(-3e38)
 _LOG2_E = tl.constexpr(math.log2(math.e))
 _MAX_REGISTERS = 168
-_FUSION = False
 
 
 class Tile(NamedTuple):
@@ -35,7 +34,7 @@ def tiling(heads: int, width: int, value_width: int, tile: Tile) -> tuple[int, d
     constants = {"HEADS": heads, "WIDTH": width, "VALUE_WIDTH": value_width, "GROUP": group, "SLOTS": slots}
     # Backward must round each score as forward did, or large scores leave gradients that should cancel.
     # The compiler would fuse different products in each, so the kernels say where they want an `fma`.
-    options = {"num_warps": tile.warps, "maxnreg": min(_MAX_REGISTERS, 2048 // tile.warps), "enable_fp_fusion": _FUSION}
+    options = {"num_warps": tile.warps, "maxnreg": min(_MAX_REGISTERS, 2048 // tile.warps), "enable_fp_fusion": False}
     return ceil_div(heads, group), {**constants, **options}
 
 

@@ -288,7 +288,7 @@ def _estimate(
         WIDTH=columns.width,
         COLUMNS=padded,
         SIDE=_SIDE,
-        WORDS=math.gcd(_WORDS if padded <= 32 else 16, sketch.minima.shape[2]),
+        WORDS=_WORDS,
         **({"num_warps": 4} if padded <= 32 else {"num_warps": 8, "maxnreg": 255}),
     )
 
