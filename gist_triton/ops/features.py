@@ -35,10 +35,10 @@ def _filler(rows: PairRows, num_hashes: int, precision: int, seed: int) -> Fill:
     require_memory(
         exact.working_bytes(graphs.num_pairs, graphs.max_nodes, columns.k),
         graphs.device,
-        f"Bitsets for {rows.rows:,} pairs",
+        f"Counting {rows.rows:,} pairs",
         'List only the pairs you need with pairs=, or use method="sketch".',
     )
-    return exact.Bitsets(graphs.packed, graphs.partition, columns).count
+    return exact.AllPairs(graphs.packed, graphs.partition, columns).count
 
 
 @eager

@@ -5,6 +5,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 import gist_triton as gt
+from gist_kernels.exact import cpu_hops
 from gist_triton.ops.backend import triton_on_cpu
 from tests.support import DATA, all_pairs, awkward, by_graph, needs_data, numpy, pack, sparse
 
@@ -77,6 +78,21 @@ def test_large_graphs_with_hubs(device, threads):
     assert_array_equal(numpy(gt.gist(packed)), expected)
     chosen = np.random.default_rng(0).integers(0, len(expected), 70_000)
     assert_array_equal(numpy(gt.gist(packed, pairs=all_pairs(graphs)[:, chosen])), expected[chosen])
+
+
+@pytest.mark.compiled
+@pytest.mark.parametrize("n", [255, 256, 700])
+def test_counts_around_one_byte(device, n):
+    graphs = [nx.complete_graph(n), nx.empty_graph(0), nx.complete_bipartite_graph(n // 2, n - n // 2)]
+    assert_array_equal(numpy(gt.gist(pack(graphs, device))), by_graph(gt.reference.gist, graphs))
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_the_cpu_counts_of_graphs_past_65535_nodes(monkeypatch, op):
+    assert [np.iinfo(cpu_hops.count_type(n)).max >= n for n in (255, 256, 65_535, 65_536)] == [True] * 4
+    monkeypatch.setattr(cpu_hops, "count_type", lambda _: np.int32)
+    graphs, (ours, reference) = [*awkward(), nx.barabasi_albert_graph(600, 2, seed=0)], OPS[op]
+    assert_array_equal(numpy(ours(pack(graphs))), by_graph(reference, graphs))
 
 
 def test_listed_counts_past_one_byte(device):

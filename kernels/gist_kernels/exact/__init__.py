@@ -1,1 +1,1 @@
-"""Exact counts for all pairs, from bitsets."""
+"""Exact counts for all pairs."""

@@ -27,7 +27,7 @@ def working_bytes(pairs: int, max_nodes: int, k: int) -> int:
     return pairs * (2 * k + 1) // 8 + max_nodes**2 * (2 * next_power_of_two(k + 1) + 1)
 
 
-class Bitsets:
+class AllPairs:
     """Every node's shells or balls, one bit for each node of its graph."""
 
     def __init__(self, graphs: Packed, host: Partition, columns: Columns) -> None:

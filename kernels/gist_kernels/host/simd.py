@@ -85,15 +85,19 @@ def joined(parts: list[Lanes]) -> Lanes:
     return parts[0]
 
 
+def transposed(rows: list[Lanes]) -> list[Lanes]:
+    """A vector for each lane of `rows`. With as many rows as 128 bits have lanes, each step is one instruction."""
+    run, half, count = len(rows), len(rows) // 2, rows[0].count
+    low = [lane // run * run + lane % run // 2 + lane % 2 * count for lane in range(count)]
+    for _ in range(half.bit_length()):
+        rows = [rows[at].pick([lane + up for lane in low], rows[at + half]) for at in range(half) for up in (0, half)]
+    return [row.pick(range(start, start + run)) for start in range(0, count, run) for row in rows]
+
+
 @macro
 def broadcasts(array: Buffer, offset: Any, step: Any, vectors: int, lanes: int) -> Lanes:
     """`vectors` vectors of `lanes` lanes, filled with the values at offset, offset + step, ..."""
     return joined([load(array, offset + vector * step, 1).pick([0] * lanes) for vector in range(vectors)])
-
-
-@macro
-def first_lanes(values: Lanes, count: int) -> Lanes:
-    return values.pick(range(count))
 
 
 @macro
@@ -132,14 +136,18 @@ def popcount(values: Lanes) -> Lanes:
 
 
 @macro
+def mask_bits(mask: Lanes) -> Lanes:
+    """An int64 with a bit for each lane. The mask must have a power-of-two number of lanes, up to 64."""
+    bits = mask.builder.bitcast(mask.value, ir.IntType(mask.count))
+    return Lanes(mask.builder, mask.builder.zext(bits, ir.IntType(64)), types.int64)
+
+
+@macro
 def count_true(mask: Lanes) -> Lanes:
     """The mask must have a power-of-two number of lanes."""
-    total = mask.constant(0, types.int64)
     width = min(mask.count, 64)
-    for start in range(0, mask.count, width):
-        bits = mask.builder.bitcast(mask.pick(range(start, start + width)).value, ir.IntType(width))
-        total += popcount(total.holding(mask.builder.zext(bits, ir.IntType(64))))
-    return total
+    first, *rest = (popcount(mask_bits(mask.pick(range(at, at + width)))) for at in range(0, mask.count, width))
+    return sum(rest, first)
 
 
 def _fold(values: Lanes, count: int, combine: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
