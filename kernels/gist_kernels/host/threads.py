@@ -13,10 +13,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
 import torch
 
 from gist_kernels.host.jit import Kernel
+from gist_kernels.host.tasks import task_queue
 
 # Each further thread must have this many nanoseconds of work to repay waking it.
 _WORK_PER_THREAD = 60_000
@@ -63,8 +63,9 @@ def run(kernel: Kernel, tasks: int, nanoseconds: float, *arguments: Any) -> None
 
     `nanoseconds` is a rough cost of all the tasks on one core.
     """
-    queue = np.array([0, tasks], dtype=np.int64)
-    if tasks <= 1 or (threads := min(count_for(nanoseconds), tasks)) == 1:
+    threads = min(count_for(nanoseconds), tasks) if tasks > 1 else 1
+    queue = task_queue(tasks, threads)
+    if threads == 1:
         kernel(queue, *arguments)
         return
     errors: list[BaseException] = []
