@@ -16,10 +16,11 @@ from torch import Tensor
 
 from gist_kernels.exact.cpu_hops import PANEL, TALLIED_AT_ONCE, no_counts, search, tallied
 from gist_kernels.host import threads
-from gist_kernels.host.buffers import Array, flat, scratch
+from gist_kernels.host.buffers import Array, flat, scratch, unwritten
 from gist_kernels.host.jit import Kernel, kernel
 from gist_kernels.host.lanes import Buffer, Lanes, macro
 from gist_kernels.host.simd import load, mask_bits, store, transposed
+from gist_kernels.host.slots import entry
 from gist_kernels.host.tasks import claimed
 from gist_kernels.packed import Columns, Packed, Partition, Span
 from gist_kernels.sizes import ceil_div
@@ -76,7 +77,7 @@ def _widen(rows: Array, count: int, out: Array, start: int) -> None:
 
 
 @cache
-def _kernel(k: int, shells: bool, count_type: type, dtype: torch.dtype) -> Kernel:
+def _kernel(k: int, shells: bool, count_type: np.dtype, dtype: torch.dtype) -> Kernel:
     width, parts = Columns(k, shells).width, k + 1
 
     @kernel(k, shells, count_type, dtype)
@@ -96,7 +97,7 @@ def _kernel(k: int, shells: bool, count_type: type, dtype: torch.dtype) -> Kerne
         out: Array,
     ) -> None:
         table, rows = scratch(parts * parts * PANEL, count_type), scratch((width + 1) * PANEL, count_type)
-        members = np.empty(_NODES_PER_TASK * max_nodes, count_type)
+        members = unwritten(_NODES_PER_TASK * max_nodes, count_type)
         # For each u of a task: its parts' sizes, and which is the largest. The others' members follow one another.
         about = np.empty((_NODES_PER_TASK, parts + 1), np.int64)
         for task in claimed(queue):
@@ -111,7 +112,7 @@ def _kernel(k: int, shells: bool, count_type: type, dtype: torch.dtype) -> Kerne
                     u, beyond, largest, most = begin - first + own, n, 0, 0
                     for part in range(parts):
                         place = ((first_panel + u // PANEL) * k + part) * PANEL + u % PANEL
-                        size = np.int64(sizes[np.uint64(place)]) if part < k else beyond
+                        size = entry(sizes, place) if part < k else beyond
                         about[own, part], beyond = size, beyond - size
                         largest, most = part if size > most else largest, max(size, most)
                     about[own, parts] = largest
@@ -135,8 +136,7 @@ def _kernel(k: int, shells: bool, count_type: type, dtype: torch.dtype) -> Kerne
                             while member < last:
                                 counts, until = no_counts(entries, k), min(member + TALLIED_AT_ONCE, last)
                                 for at in range(member, until):
-                                    w = np.int64(members[np.uint64(at)])
-                                    counts = tallied(counts, load(entries, origin + w * PANEL, PANEL))
+                                    counts = tallied(counts, load(entries, origin + entry(members, at) * PANEL, PANEL))
                                 total, member = _plus(total, counts), until
                             _store_row(table, part, total, size, shells)
                             rest = _minus(rest, total)
@@ -163,6 +163,6 @@ class AllPairs:
 
     def count(self, span: Span, out: Tensor) -> None:
         """Fill `out` [rows, C] with a span of all pairs."""
-        own = _kernel(*self._columns, self._hops.sizes.dtype.type, out.dtype)
+        own = _kernel(*self._columns, self._hops.sizes.dtype, out.dtype)
         partition, tasks = map(Tensor.numpy, self._graphs[:3]), ceil_div(span.stop - span.start, _NODES_PER_TASK)
         threads.run(own, tasks, out.numel() / 4, *partition, *self._hops, self._max_nodes, *span[:3], flat(out))

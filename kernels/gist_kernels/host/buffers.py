@@ -31,8 +31,16 @@ def flat(tensor: torch.Tensor) -> Array:
 
 
 @register_jitable
-def scratch(count: int, dtype: Any) -> Array:
-    """Zeros that start on a cache line, for use inside a kernel."""
-    memory = np.zeros(count + 64, dtype)
+def unwritten(count: int, dtype: Any) -> Array:
+    """An array that starts on a cache line, for use inside a kernel."""
+    memory = np.empty(count + 64, dtype)
     start = (-np.int64(memory.ctypes.data) & 63) // memory.itemsize
     return memory[start : start + count]
+
+
+@register_jitable
+def scratch(count: int, dtype: Any) -> Array:
+    """The same, filled with zeros."""
+    memory = unwritten(count, dtype)
+    memory[:] = 0
+    return memory

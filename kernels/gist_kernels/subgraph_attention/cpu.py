@@ -13,4 +13,7 @@ def forward(problem: Problem, out: Tensor, log_totals: Tensor) -> None:
 
 def backward(problem: Problem, grad: Tensor, out: Tensor, log_totals: Tensor, into: Gradients) -> None:
     """`grad` [R, H, Dv] may have any row stride."""
-    (cpu_dense if problem.arcs is None else cpu_local).backward(problem, grad, out, log_totals, into)
+    if problem.arcs is None:
+        cpu_dense.backward(problem, grad, out, log_totals, into)
+    else:
+        cpu_local.backward(problem, grad, log_totals, into)

@@ -1,4 +1,4 @@
-"""Going through the rows of a run of items in memory order, several copies at a time.
+"""Listing the arcs of a run of items in memory order, a chunk at a time.
 
 A generator would be shorter, but Numba calls it for each row and counts references with atomics inside it.
 """
@@ -9,6 +9,13 @@ import numba
 import numpy as np
 
 from gist_kernels.host.buffers import Array
+
+# A chunk ends with the row that brings it to this many arcs, or rows.
+CHUNK = 192
+# Loops over a chunk may run this far past its end, and can follow the first few of those arcs.
+SPARE, MOST_SLOTS = 32, 4
+# Tasks share a graph's copies in blocks, so that they seldom write to one cache line.
+FEW_COPIES = 4
 
 
 class Walk(NamedTuple):
@@ -23,18 +30,26 @@ class Walk(NamedTuple):
     copy_step: int
 
 
+class Chunk(NamedTuple):
+    rows: Array
+    ptr: Array  # each row's first arc in the chunk
+    own: Array  # for each arc: its row,
+    far: Array  # the row at its other end,
+    place: Array  # and its place in the neighbour list
+
+
 @numba.njit(forceinline=True, _nrt=False)
 def _enter(graph: int, begin: int, run: tuple, row_ptr: Array, item_ptr: Array) -> Walk:
     """The first rows from `graph` on. If there are none, it has no copies."""
-    stop, across, slots, whole_copies = run
+    stop, across, whole_copies = run
     while begin < stop:
         first, length = item_ptr[graph], item_ptr[graph + 1] - item_ptr[graph]
         end, copies = min(stop, first + length), (row_ptr[graph + 1] - row_ptr[graph]) // max(length, 1)
         step, copy_step = (copies, 1) if across else (1, length)
         origin = row_ptr[graph] - first * step
         if whole_copies and copies:
-            blocks = (copies + slots - 1) // slots
-            low, high = (begin - first) * blocks // length * slots, (end - first) * blocks // length * slots
+            blocks = (copies + FEW_COPIES - 1) // FEW_COPIES
+            low, high = (begin - first) * blocks // length * FEW_COPIES, (end - first) * blocks // length * FEW_COPIES
             origin, copies = origin + low * copy_step, min(high, copies) - low
             begin, end = first, first + length
         if copies:
@@ -45,7 +60,7 @@ def _enter(graph: int, begin: int, run: tuple, row_ptr: Array, item_ptr: Array) 
 
 @numba.njit(forceinline=True)
 def start(begin: int, run: tuple, row_ptr: Array, item_ptr: Array) -> Walk:
-    """`run` is (the item to stop at, across, slots, whole copies).
+    """`run` is (the item to stop at, across, whole copies).
 
     With whole copies, a run that holds a share of a graph's items takes that share of its copies, with all their items.
     """
@@ -53,12 +68,12 @@ def start(begin: int, run: tuple, row_ptr: Array, item_ptr: Array) -> Walk:
 
 
 @numba.njit(forceinline=True, _nrt=False)
-def advance(walk: Walk, run: tuple, row_ptr: Array, item_ptr: Array) -> Walk:
-    (item, copy, graph, begin, end, copies, origin, step, copy_step), (_, across, slots, _) = walk, run
-    if across:
-        item, copy = (item, copy + slots) if copy + slots < copies else (item + 1, 0)
+def _advance(walk: Walk, run: tuple, row_ptr: Array, item_ptr: Array) -> Walk:
+    item, copy, graph, begin, end, copies, origin, step, copy_step = walk
+    if run[1]:
+        item, copy = (item, copy + 1) if copy + 1 < copies else (item + 1, 0)
     else:
-        item, copy = (item + 1, copy) if item + 1 < end else (begin, copy + slots)
+        item, copy = (item + 1, copy) if item + 1 < end else (begin, copy + 1)
     if item < end and copy < copies:
         return Walk(item, copy, graph, begin, end, copies, origin, step, copy_step)
     return _enter(graph + 1, end, run, row_ptr, item_ptr)
@@ -76,7 +91,28 @@ def clear(array: Array, stride: int, walk: Walk, run: tuple, row_ptr: Array, ite
 
 
 @numba.njit(forceinline=True)
-def rows_at(walk: Walk, slots: int) -> tuple:
-    """(item, base, step, (copy step, copies)), where item j of the first of those copies is row base + j * step."""
-    base = walk.origin + walk.copy * walk.copy_step
-    return walk.item, base, walk.step, (walk.copy_step, min(slots, walk.copies - walk.copy))
+def empty_chunk(ptr: Array) -> Chunk:
+    """With room for the longest row of a neighbour list, which only the thread that meets that row will touch."""
+    longest = 0
+    for item in range(len(ptr) - 1):
+        longest = max(longest, ptr[np.uint64(item + 1)] - ptr[np.uint64(item)])
+    rows, arcs = np.zeros((2, CHUNK + 1), np.int64), np.empty((3, CHUNK + SPARE + longest), np.int64)
+    return Chunk(rows[0], rows[1], arcs[0], arcs[1], arcs[2])
+
+
+@numba.njit(_nrt=False)
+def fill(chunk: Chunk, walk: Walk, run: tuple, row_ptr: Array, item_ptr: Array, ptr: Array, other: Array) -> tuple:
+    """The walk after the next chunk, and the chunk's numbers of rows and arcs."""
+    rows = arcs = np.uint64(0)
+    while walk.copies and rows < CHUNK and arcs < CHUNK:
+        base = walk.origin + walk.copy * walk.copy_step
+        chunk.rows[rows] = row = base + walk.item * walk.step
+        for place in range(ptr[np.uint64(walk.item)], ptr[np.uint64(walk.item + 1)]):
+            chunk.own[arcs], chunk.far[arcs], chunk.place[arcs] = row, base + other[np.uint64(place)] * walk.step, place
+            arcs += np.uint64(1)
+        rows += np.uint64(1)
+        chunk.ptr[rows] = arcs
+        walk = _advance(walk, run, row_ptr, item_ptr)
+    for spare in range(arcs, arcs + np.uint64(MOST_SLOTS)):
+        chunk.own[spare] = chunk.far[spare] = chunk.place[spare] = 0
+    return walk, np.int64(rows), np.int64(arcs)
