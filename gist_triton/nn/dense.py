@@ -23,6 +23,8 @@ _MIN_PLAIN_OUTPUTS, _MIN_PLAIN_WIDTH = 2**17, 16
 # Narrower layers are joined into one product of torch's, which reads x once.
 _MIN_NARROW_ROWS = 4096
 _IS_X86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+# Torch's products in these types are then many times slower than converting to float32 and back.
+_EMULATED = (torch.bfloat16, torch.float16) if torch.backends.cpu.get_cpu_capability() == "AVX2" else ()
 
 
 class Pending(NamedTuple):
@@ -88,9 +90,11 @@ def computed(x: Tensor | Pending) -> Tensor:
 
 def projections(x: Tensor, linears: Sequence[Any], width: int, plain: Any) -> Sequence[Tensor]:
     """[R, width] from x [R, K] for each of `linears`; in one pass if their type is `plain`, a bare linear layer."""
-    narrow = width < _MIN_PLAIN_WIDTH
+    narrow, widened = width < _MIN_PLAIN_WIDTH, x.is_cpu and x.dtype in _EMULATED
     if torch.compiler.is_compiling():
         worthwhile = False
+    elif widened:
+        worthwhile = x.shape[0] >= _MIN_ROWS and not torch.is_autocast_enabled("cpu")
     elif narrow:
         worthwhile = len(linears) > 1 and x.shape[0] >= _MIN_NARROW_ROWS
     else:
@@ -98,6 +102,8 @@ def projections(x: Tensor, linears: Sequence[Any], width: int, plain: Any) -> Se
     if worthwhile and all(type(own) is plain and not is_hooked(own) for own in linears):
         weight = torch.cat([own.weight for own in linears])
         bias = torch.cat([weight.new_zeros(width) if own.bias is None else own.bias for own in linears])
+        if widened and weight.dtype == x.dtype:
+            return nn.functional.linear(x.float(), weight.float(), bias.float()).to(x.dtype).split(width, 1)
         if narrow:
             return nn.functional.linear(x, weight, bias).split(width, 1)
         if _fuses([x], weight) and unobserved((x, weight)):

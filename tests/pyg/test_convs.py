@@ -101,6 +101,16 @@ def test_narrow_projections_are_one_product(device, monkeypatch, bias):
     assert_same(conv, x, EDGES.to(device))
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_widened_projections_round_as_torch_does(monkeypatch, dtype):
+    monkeypatch.setattr(dense, "_EMULATED", (dtype,))
+    conv, x = GATv2Conv(3, 8, 2).to(dtype), torch.randn(300, 3, dtype=dtype)
+    linears = [conv.lin_l, conv.lin_r]
+    k, q = dense.projections(x, linears, 16, type(conv.lin_l))
+    assert k._base is q._base is not None
+    torch.testing.assert_close([k, q], [linear(x) for linear in linears])
+
+
 @both_layers
 def test_other_edge_lists(device, kind):
     x, edges = features(6, 3, device), EDGES.to(device)

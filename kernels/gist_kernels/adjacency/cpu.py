@@ -75,22 +75,26 @@ def _sort_arcs(
     origin: Array,
 ) -> None:
     # Counts go two places along, so that advancing the cursors leaves the finished offsets behind.
-    edges = ends.shape[1]
-    for column in range(edges + max(loops, 0)):
-        u, v = (ends[0, column], ends[1, column]) if column < edges else (column - edges, column - edges)
-        if u < 0 or v < 0 or u + 2 >= len(reverse_ptr) or v + 2 >= len(ptr):
+    ends, edges = ends.view(np.uint64), np.uint64(ends.shape[1])
+    degrees, reverse_degrees, cursor, reverse_cursor = ptr[2:], reverse_ptr[2:], ptr[1:], reverse_ptr[1:]
+    degrees[: max(loops, 0)] = reverse_degrees[: max(loops, 0)] = 1
+    for column in range(edges):
+        u, v = ends[0, column], ends[1, column]
+        if u >= np.uint64(len(reverse_degrees)) or v >= np.uint64(len(degrees)):  # negative values have wrapped
             raise IndexError
-        if loops < 0 or u != v or column >= edges:
-            ptr[v + 2] += 1
-            reverse_ptr[u + 2] += 1
+        if loops < 0 or u != v:
+            degrees[v] += 1
+            reverse_degrees[u] += 1
     for counts in (ptr, reverse_ptr):
-        for at in range(1, len(counts)):
-            counts[at] += counts[at - 1]
-    for column in range(edges + max(loops, 0)):
+        total = 0
+        for at in range(len(counts)):
+            total = counts[at] = total + counts[at]
+    for column in range(edges + np.uint64(max(loops, 0))):
         u, v = (ends[0, column], ends[1, column]) if column < edges else (column - edges, column - edges)
         if loops < 0 or u != v or column >= edges:
-            arc, reverse = ptr[v + 1], reverse_ptr[u + 1]
-            ptr[v + 1], reverse_ptr[u + 1] = arc + 1, reverse + 1
+            arc, reverse = np.uint64(cursor[v]), np.uint64(reverse_cursor[u])
+            cursor[v] += 1
+            reverse_cursor[u] += 1
             source[arc], origin[arc] = u, column
             reverse_target[reverse], reverse_arc[reverse] = v, arc
 
