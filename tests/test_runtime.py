@@ -11,6 +11,8 @@ import pytest
 import torch
 
 import gist_triton as gt
+from gist_kernels.host.jit import kernel
+from gist_kernels.host.tasks import claimed, task_queue
 from tests.support import pack, sparse
 
 
@@ -91,3 +93,18 @@ def test_a_repeated_launch_goes_straight_to_the_compiled_kernel(monkeypatch):
     assert [call.args[1] for call in through_triton.call_args_list] == [5, 1]
     compiled.assert_called_once_with((3, 1, 1))
     compiled.return_value.assert_called_once_with(second.data_ptr(), 7, 9, 2)
+
+
+@kernel()
+def visit(queue, visits):
+    for task in claimed(queue):
+        visits[task] += 1
+
+
+@pytest.mark.parametrize("shares", [1, 2, 7])
+@pytest.mark.parametrize("tasks", [0, 1, 5, 100])
+def test_a_thread_takes_over_the_shares_of_those_that_never_start(tasks, shares):
+    queue, visits = task_queue(tasks, shares), np.zeros(tasks + 1, np.int64)
+    for _ in range(2):
+        visit(queue, visits)
+    assert visits.tolist() == [1] * tasks + [0]
