@@ -83,13 +83,18 @@ def is_hooked(model: nn.Module) -> bool:
     )
 
 
+def is_bare(linear: Any, plain: Any) -> bool:
+    """Whether a layer does no more than its weights say, where `plain` is the type of a linear layer."""
+    return type(linear) is plain and not is_hooked(linear)
+
+
 def computed(x: Tensor | Pending) -> Tensor:
     """A product with the identity is quicker than torch's several passes over the rows."""
     return _layer(x, torch.eye(x.rows.shape[1], out=x.rows.new_empty(0)))[1] if isinstance(x, Pending) else x
 
 
 def projections(x: Tensor, linears: Sequence[Any], width: int, plain: Any) -> Sequence[Tensor]:
-    """[R, width] from x [R, K] for each of `linears`; in one pass if their type is `plain`, a bare linear layer."""
+    """[R, width] from x [R, K] for each of `linears`; in one pass if each `is_bare`."""
     narrow, widened = width < _MIN_PLAIN_WIDTH, x.is_cpu and x.dtype in _EMULATED
     if torch.compiler.is_compiling():
         worthwhile = False
@@ -99,7 +104,7 @@ def projections(x: Tensor, linears: Sequence[Any], width: int, plain: Any) -> Se
         worthwhile = len(linears) > 1 and x.shape[0] >= _MIN_NARROW_ROWS
     else:
         worthwhile = x.shape[0] * len(linears) * width >= _MIN_PLAIN_OUTPUTS and _fuses([x])
-    if worthwhile and all(type(own) is plain and not is_hooked(own) for own in linears):
+    if worthwhile and all(is_bare(own, plain) for own in linears):
         weight = torch.cat([own.weight for own in linears])
         bias = torch.cat([weight.new_zeros(width) if own.bias is None else own.bias for own in linears])
         if widened and weight.dtype == x.dtype:

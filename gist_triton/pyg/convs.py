@@ -9,13 +9,14 @@ from torch_geometric.nn import GATConv, GATv2Conv, Linear
 
 from gist_kernels.adjacency.arcs import Arcs
 from gist_triton.limits import MAX_HEAD_WIDTH
-from gist_triton.nn.dense import projections
+from gist_triton.nn.dense import is_bare, projections
 from gist_triton.nn.gat import arc_features, attend_and_combine
 from gist_triton.ops.attention_inputs import supports
 from gist_triton.ops.sorted_arcs import sorted_arcs
 
 _STAGES = ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
 _HOOKS = tuple(f"_{stage}_forward_{when}hooks" for stage in _STAGES for when in ("pre_", ""))
+_MIN_SPARED_VALUES = 2**17
 
 Features = Tensor | tuple[Tensor, Tensor | None]
 
@@ -62,11 +63,22 @@ def _heads(layer: Any, x: Tensor, *linears: Any) -> list[Tensor]:
     return [rows.view(-1, heads, width) for rows in projections(x, linears, heads * width, Linear)]
 
 
-def _head_products(x: Tensor, *atts: Tensor) -> tuple[Tensor, ...]:
-    """For each att [1, H, C], its product [N, H, 1] with the heads of x [N, H, C], in one pass over x."""
-    heads, stacked = x.shape[1], torch.cat(atts).permute(1, 2, 0)
+def _head_products(x: Tensor, *atts: Tensor, weight: Tensor | None = None) -> tuple[Tensor, ...]:
+    """For each att [1, H, C], its product [N, H, 1] with the heads of x [N, H, C], in one pass over x.
+
+    With `weight` [H · C, F], x is the [N, F] that it projects to those heads.
+    """
+    heads, stacked = atts[0].shape[1], torch.cat(atts).permute(1, 2, 0)
     blocks = stacked[..., None] * torch.eye(heads, dtype=stacked.dtype, device=x.device)[:, None, None]
-    return (x.flatten(1) @ blocks.flatten(2).flatten(0, 1))[:, :, None].split(heads, 1)
+    matrix = blocks.flatten(2).flatten(0, 1)
+    return (x.flatten(1) @ (matrix if weight is None else weight.T @ matrix))[:, :, None].split(heads, 1)
+
+
+def _scores_from_input(x: Tensor, linear: Any) -> bool:
+    """Whether x [N, F] is so much narrower than its projection that reading it instead repays one more product."""
+    if torch.compiler.is_compiling() or not x.is_cpu or not is_bare(linear, Linear) or linear.bias is not None:
+        return False
+    return x.shape[0] * (linear.out_channels - x.shape[1]) >= _MIN_SPARED_VALUES
 
 
 class FusedGATv2Conv(GATv2Conv):
@@ -120,7 +132,9 @@ class FusedGATConv(GATConv):
         residual = None if self.res is None or target is None else self.res(target)
         source_map, target_map = (self.lin_src, self.lin_dst) if self.lin is None else (self.lin, self.lin)
         (v,) = _heads(self, source, source_map)
-        if target is source and self.lin is not None:
+        if target is source and _scores_from_input(source, self.lin):
+            k, q = _head_products(source, self.att_src, self.att_dst, weight=self.lin.weight)
+        elif target is source and self.lin is not None:
             k, q = _head_products(v, self.att_src, self.att_dst)
         else:
             (k,) = _head_products(v, self.att_src)

@@ -14,7 +14,7 @@ from gist_triton.ops.backend import kernels, uses_triton
 pyg = pytest.importorskip("torch_geometric")
 from torch_geometric.nn import GAT, GATConv, GATv2Conv
 
-from gist_triton.pyg import FusedGATConv, FusedGATv2Conv
+from gist_triton.pyg import FusedGATConv, FusedGATv2Conv, convs
 
 both_layers = pytest.mark.parametrize("kind", [GATv2Conv, GATConv])
 # Directed, with a repeat, self loops, and a node (3) that receives nothing. The last sources receive nothing either.
@@ -109,6 +109,16 @@ def test_widened_projections_round_as_torch_does(monkeypatch, dtype):
     k, q = dense.projections(x, linears, 16, type(conv.lin_l))
     assert k._base is q._base is not None
     torch.testing.assert_close([k, q], [linear(x) for linear in linears])
+
+
+@pytest.mark.parametrize("hooked", [False, True])
+def test_gat_scores_from_an_input_narrower_than_its_heads(monkeypatch, hooked):
+    monkeypatch.setattr(convs, "_MIN_SPARED_VALUES", 1)
+    conv, x = GATConv(3, 5, 2), features(6, 3, "cpu")
+    if hooked:
+        conv.lin.register_forward_hook(lambda module, inputs, output: 2 * output)
+    assert convs._scores_from_input(x, conv.lin) != hooked
+    assert_same(conv, x, EDGES)
 
 
 @both_layers
