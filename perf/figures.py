@@ -36,8 +36,8 @@ def exact_or_sketch() -> Figure:
 def _strips(axes: Any, title: str, label: str, value: Callable[[dict[str, Any]], float | None]) -> None:
     """A row of dots for each op, with one dot for each case that has this value."""
     for shift, name, colour, legend in (
-        (-0.15, "cpu", "tab:blue", "usual, Zen 5"),
-        (0.15, "sweep-cpu", "tab:orange", "sweep, Zen 3"),
+        (-0.15, "cpu", "tab:blue", "usual"),
+        (0.15, "sweep-cpu", "tab:orange", "sweep"),
     ):
         dots = [
             (found, row + shift)
