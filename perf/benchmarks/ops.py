@@ -1,10 +1,12 @@
 """Our side of every case of the GPU check, and the sketch's error."""
 
+import gc
 import re
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from numba.core.registry import cpu_target
 
 import gist_triton as gt
 from gist_triton.bench import workloads
@@ -14,6 +16,10 @@ from gist_triton.bench.contest import Mode
 from .common import DEVICES, SMALL, _Timed, _TimedAndWeighed, unit
 
 _DIFFERENTIABLE = r"(L.|G.?|gist-attention|gat.*|other-.*(Attention|Encoder|Bias|Aggregation))-"
+
+# asv forks for each benchmark. Each child would start Numba, and search all that was imported for garbage.
+cpu_target.target_context.refresh()
+gc.freeze()
 
 
 class Whole(_TimedAndWeighed):

@@ -53,7 +53,8 @@ def test_bench_runs_on_a_users_graph(tmp_path, capsys):
         main(["bench", "--only", "nothing"])
 
 
-def test_the_gpu_check_runs_on_a_cpu(tmp_path):
+def test_the_gpu_check_runs_on_a_cpu(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-k test_blocks_join_up")  # the rest of its tests are in this run already
     command = [sys.executable, "-m", "perf.check", "--device", "cpu", "--small", "-o", str(tmp_path / "results.json")]
     done = subprocess.run([*command, "--only", "^(exact|sketch)-zinc"], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
