@@ -19,8 +19,7 @@ from gist_kernels.host import threads
 from gist_kernels.host.buffers import Array, flat, scratch, unwritten
 from gist_kernels.host.jit import Kernel, kernel
 from gist_kernels.host.lanes import Buffer, Lanes, macro
-from gist_kernels.host.simd import load, mask_bits, store, transposed
-from gist_kernels.host.slots import entry
+from gist_kernels.host.simd import columns_of, entry, load, mask_bits, store
 from gist_kernels.host.tasks import claimed
 from gist_kernels.packed import Columns, Packed, Partition, Span
 from gist_kernels.sizes import ceil_div
@@ -60,7 +59,7 @@ def _lay_out(table: Buffer, rows: Buffer, k: int, shells: bool) -> None:
     for at in range(k, 0 if shells else columns.width):
         cells[at] = cells[at] + cells[at - k]
     for start in reversed(range(0, columns.width, run)):
-        for pair, piece in enumerate(transposed((cells + cells[-1:] * run)[start : start + run])):
+        for pair, piece in enumerate(columns_of((cells + cells[-1:] * run)[start : start + run])):
             store(rows, pair * columns.width + start, piece)
 
 

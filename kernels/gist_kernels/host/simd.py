@@ -39,6 +39,12 @@ def load(array: Buffer, offset: Any, count: int) -> Lanes:
 
 
 @macro
+def entry(array: Buffer, at: Lanes) -> Lanes:
+    """array[at], without Numba's check for a negative index."""
+    return load(array, at, 1).lane(0)
+
+
+@macro
 def store_first(array: Buffer, offset: Any, values: Lanes, used: Any) -> None:
     """Store the first `used` lanes, converted to the array's type."""
     _masked("store", array, offset, values.to(array.dtype), used)
@@ -85,8 +91,11 @@ def joined(parts: list[Lanes]) -> Lanes:
     return parts[0]
 
 
-def transposed(rows: list[Lanes]) -> list[Lanes]:
-    """A vector for each lane of `rows`. With as many rows as 128 bits have lanes, each step is one instruction."""
+def columns_of(rows: list[Lanes]) -> list[Lanes]:
+    """A vector for each lane of `rows`.
+
+    With as many rows as 128 bits have lanes, no shuffle crosses 128 bits, as transposing one long vector would.
+    """
     run, half, count = len(rows), len(rows) // 2, rows[0].count
     low = [lane // run * run + lane % run // 2 + lane % 2 * count for lane in range(count)]
     for _ in range(half.bit_length()):

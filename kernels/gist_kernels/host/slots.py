@@ -1,16 +1,10 @@
-"""Vectors that hold the same piece of several rows, whose numbers are the lanes of `rows`."""
+"""Vectors that hold the same piece of several rows, whose numbers are `rows[first : first + slots]`."""
 
 from typing import Any
 
 from gist_kernels.host.attention import read
 from gist_kernels.host.lanes import Buffer, Lanes, macro
-from gist_kernels.host.simd import joined, load, prefetch
-
-
-@macro
-def entry(array: Buffer, at: Lanes) -> Lanes:
-    """array[at], without Numba's check for a negative index."""
-    return load(array, at, 1).lane(0)
+from gist_kernels.host.simd import entry, joined, prefetch
 
 
 @macro

@@ -6,15 +6,10 @@ import numpy as np
 from torch import Tensor
 
 from gist_kernels.host import threads
-from gist_kernels.host.attention import (
-    dropout_arguments,
-    memory,
-)
+from gist_kernels.host.attention import dropout_arguments, memory
 from gist_kernels.sizes import ceil_div
 from gist_kernels.subgraph_attention.cpu_local_kernels import ITEMS_PER_TASK, stages
-from gist_kernels.subgraph_attention.cpu_walk import (
-    FEW_COPIES,
-)
+from gist_kernels.subgraph_attention.cpu_walk import FEW_COPIES
 from gist_kernels.subgraph_attention.problem import Gradients, Problem
 
 # A graph of this many rows, or of this share of the batch, is not worth dividing among threads.

@@ -6,21 +6,13 @@ backward is one pass; otherwise it walks the list for dq, and its transpose for 
 """
 
 from functools import cache
-from typing import Any
 
 import numba
 import numpy as np
 import torch
 from numba import types
 
-from gist_kernels.host.attention import (
-    LOWEST,
-    dropped,
-    heads_per_vector,
-    log_total,
-    read,
-    write,
-)
+from gist_kernels.host.attention import LOWEST, dropped, heads_per_vector, log_total, read, write
 from gist_kernels.host.buffers import Array, unwritten
 from gist_kernels.host.jit import HAS_AVX512, Kernel, kernel
 from gist_kernels.host.lanes import Buffer, Lanes, macro
@@ -28,6 +20,7 @@ from gist_kernels.host.simd import (
     add_to,
     broadcasts,
     counting,
+    entry,
     exp,
     filled,
     load,
@@ -39,7 +32,7 @@ from gist_kernels.host.simd import (
     tile,
     where,
 )
-from gist_kernels.host.slots import entry, prefetch_slots, read_slots
+from gist_kernels.host.slots import prefetch_slots, read_slots
 from gist_kernels.host.tasks import claimed
 from gist_kernels.sizes import next_power_of_two
 from gist_kernels.subgraph_attention.cpu_walk import CHUNK, MOST_SLOTS, SPARE, clear, empty_chunk, fill, start
@@ -59,12 +52,25 @@ def _items(task: int, item_ptr: Array) -> tuple[int, int]:
 
 
 @macro
-def _products(query: Lanes, key: Lanes, att: Buffer, at: Any, slots: int, factor: Lanes, additive: bool) -> Lanes:
+def _scores(
+    operands: tuple, arc: Lanes, at: Lanes, slots: int, heads: int, width: int, additive: bool, has_terms: bool
+) -> Lanes:
+    """The scores of `heads` heads of `slots` arcs. Backward must round them as forward did.
+
+    `operands` is (array, each arc's row of it, stride) for q, k and the terms, and then att and the factor.
+    """
+    *sources, att, factor = operands
+    query, key, *term = (
+        read_slots(array, rows, arc, slots, stride, at, heads * width)
+        for array, rows, stride in sources[: 2 + has_terms]
+    )
+    key = sum(term, key)
     if not additive:
-        return query * factor * key
+        return run_sums(query * factor * key, slots * heads)
     both = query + key
     negative = both.view(types.int32 if both.dtype == types.float32 else types.int64) < 0
-    return both * where(negative, both.like(factor), 1.0) * tile(load(att, at, both.count // slots), slots)
+    leaky = both * where(negative, both.like(factor), 1.0)
+    return run_sums(leaky * tile(load(att, at, heads * width), slots), slots * heads)
 
 
 @macro
@@ -99,7 +105,7 @@ def stages(
     )
     room = _SCORED // (next_power_of_two(heads) * next_power_of_two(widest))
     slots = max(1, min(room, MOST_SLOTS))
-    scores, scored_lanes, scored_value_lanes = slots * scored, scored * width, scored * value_width
+    scores, scored_value_lanes = slots * scored, scored * value_width
     lanes, value_lanes = summed * width, summed * value_width
     fetched, value_fetched = min(row_lanes, _PREFETCHED), min(value_row_lanes, _PREFETCHED)
     packed_strides = row_lanes, row_lanes, value_row_lanes, row_lanes
@@ -125,6 +131,7 @@ def stages(
     ) -> None:
         q_stride, k_stride, v_stride, term_stride = packed_strides if packed else strides
         chunk = empty_chunk(ptr)
+        operands = (q, chunk.own, q_stride), (k, chunk.far, k_stride), (terms, chunk.place, term_stride), att, factor
         weights = unwritten(len(chunk.own) * heads, att.dtype)
         maxima, totals = unwritten((CHUNK + SPARE) * heads, att.dtype), unwritten((CHUNK + SPARE) * heads, att.dtype)
         for task in claimed(queue):
@@ -138,14 +145,8 @@ def stages(
                     if not shared:
                         prefetch_slots(v, chunk.far, arc, slots, v_stride, value_fetched)
                     for head in range(0, heads, scored):
-                        query = read_slots(q, chunk.own, arc, slots, q_stride, head * width, scored_lanes)
-                        key = read_slots(k, chunk.far, arc, slots, k_stride, head * width, scored_lanes)
-                        if has_terms:
-                            key = key + read_slots(
-                                terms, chunk.place, arc, slots, term_stride, head * width, scored_lanes
-                            )
-                        products = _products(query, key, att, head * width, slots, factor, additive)
-                        store(weights, arc * heads + head, run_sums(products, scores))
+                        score = _scores(operands, arc, head * width, slots, scored, width, additive, has_terms)
+                        store(weights, arc * heads + head, score)
                 for row in range(rows):
                     first, last = entry(chunk.ptr, row) * heads, entry(chunk.ptr, row + 1) * heads
                     prefetch_slots(out, chunk.rows, row, 1, value_row_lanes, value_fetched)
@@ -213,6 +214,7 @@ def stages(
             q_stride, k_stride, v_stride, term_stride = packed_strides if packed else strides
             chunk, d_own = empty_chunk(ptr), d_k if by_key else d_q
             queries, keys = (chunk.far, chunk.own) if by_key else (chunk.own, chunk.far)
+            operands = (q, queries, q_stride), (k, keys, k_stride), (terms, chunk.place, term_stride), att, factor
             size = len(chunk.own) * heads
             weights, d_scores = unwritten(size, att.dtype), unwritten(size, att.dtype)
             kept = unwritten(size, att.dtype) if drops else weights
@@ -238,12 +240,8 @@ def stages(
                             if not shared:
                                 prefetch_slots(v, keys, arc + _AHEAD, slots, v_stride, value_fetched)
                         for head in range(0, heads, scored):
-                            at, value_at = head * width, head * value_width
-                            query = read_slots(q, queries, arc, slots, q_stride, at, scored_lanes)
-                            key = read_slots(k, keys, arc, slots, k_stride, at, scored_lanes)
-                            if has_terms:
-                                key = key + read_slots(terms, chunk.place, arc, slots, term_stride, at, scored_lanes)
-                            score = run_sums(_products(query, key, att, at, slots, factor, additive), scores)
+                            value_at = head * value_width
+                            score = _scores(operands, arc, head * width, slots, scored, width, additive, has_terms)
                             log = read_slots(log_totals, queries, arc, slots, heads, head, scored)
                             store(weights, arc * heads + head, score - log)
                             incoming = read_slots(grad, queries, arc, slots, grad_stride, value_at, scored_value_lanes)
