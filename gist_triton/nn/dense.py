@@ -51,7 +51,8 @@ class _Layer(torch.autograd.Function):
         x, z = saved[: ctx.parts], saved[ctx.parts :]
         launch = kernels("dense", weight.device).backward
         measured = (z, moments, d_moments) if z else None
-        d_x, d_norm, d_weight, d_bias = launch(x, norm, weight, ctx.needs_input_grad[1], grads, measured)
+        wants_norm, learns, _, _, _, *wants_x = ctx.needs_input_grad
+        d_x, d_norm, d_weight, d_bias = launch(x, norm, weight, learns, wants_norm or any(wants_x), grads, measured)
         return d_norm, d_weight, d_bias, None, None, *d_x
 
 
@@ -60,8 +61,8 @@ def _layer(
 ) -> tuple[Tensor, ...]:
     """The moments [2, N] of the result, and then its `outs` parts."""
     parts, norm = ([x.rows], x.norm) if isinstance(x, Pending) else (x, None)
-    (size, width), bias = weight.shape, weight.new_zeros(len(weight)) if bias is None else bias
-    fits = {part.shape for part in parts} == {(len(parts[0]), width / len(parts))} and bias.shape == (size,)
+    (size, width), bias = weight.shape, weight.new_zeros(weight.shape[0]) if bias is None else bias
+    fits = {part.shape for part in parts} == {(parts[0].shape[0], width / len(parts))} and bias.shape == (size,)
     if not fits or size % outs or (norm is not None and norm.shape != (3, width)):
         raise ValueError(f"a weight of {size}×{width} does not fit its layer's inputs, bias or BatchNorm")
     return _Layer.apply(norm, weight, bias, outs, measured, *parts)
@@ -71,7 +72,7 @@ def _fuses(parts: Sequence[Tensor], *weights: Tensor) -> bool:
     if not _IS_X86 or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
         return False
     plain = all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in (*parts, *weights))
-    sized = len(parts[0]) >= _MIN_ROWS and all(weight.numel() <= _MAX_WEIGHTS for weight in weights)
+    sized = parts[0].shape[0] >= _MIN_ROWS and all(weight.numel() <= _MAX_WEIGHTS for weight in weights)
     return plain and sized and not uses_triton(parts[0].device)
 
 

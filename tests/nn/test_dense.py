@@ -52,6 +52,15 @@ def test_equals_the_torch_modules(device, threads, parts, width, dim, rows):
             assert (ours - theirs).abs().max() <= 2e-5 * theirs.abs().max()
 
 
+def test_inputs_without_gradients_leave_the_weights_theirs():
+    stack, x = Stack(2, 5, 37), [torch.randn(300, 5) for _ in range(2)]
+    found, expected = (
+        torch.autograd.grad(stack(*parts)[0].square().sum(), list(stack.parameters()))
+        for parts in (x, [part.clone().requires_grad_() for part in x])
+    )
+    assert all(map(torch.equal, found, expected))
+
+
 def test_nan_stays_in_its_row_in_evaluation():
     x = [torch.randn(300, 5) for _ in range(2)]
     x[1][7, 4] = torch.nan

@@ -36,6 +36,7 @@ from gist_kernels.sizes import ceil_div
 # A tile of the product fills half of the vector registers.
 _ROWS, _COLUMNS = (8, 32) if HAS_AVX512 else (4, 16)
 _TILE, _BLOCK, _TASKS_PER_THREAD = _ROWS * _COLUMNS, 64, 4
+_NONE = np.empty(0, np.float32)
 
 
 @numba.njit(forceinline=True)
@@ -131,6 +132,7 @@ def _kernels(ins: int, in_width: int, outs: int, out_width: int, normed: bool, m
         through_moments: Array,
         d_x: tuple,
         learns: bool,
+        passes_on: bool,
         d_weight: Array,
         d_bias: Array,
         d_norm: Array,
@@ -159,7 +161,7 @@ def _kernels(ins: int, in_width: int, outs: int, out_width: int, normed: bool, m
                         place = ((task * in_size + at) * out_size) + top * _COLUMNS
                         add_to(d_weight, place, _product(d_z, top, 1, out_size, block, at, in_size, rows))
                     d_scale = d_shift = filled(block, 0.0, _COLUMNS)
-                    for top in range(0, rows, _ROWS):
+                    for top in range(0, rows if passes_on else 0, _ROWS):
                         store(result, 0, _product(d_z, top * out_size, out_size, 1, weight, at, in_size, out_size))
                         for row in range(top, min(top + _ROWS, rows)):
                             values = load(result, (row - top) * _COLUMNS, _COLUMNS)
@@ -184,20 +186,23 @@ def _kernels(ins: int, in_width: int, outs: int, out_width: int, normed: bool, m
     return multiply, differentiate
 
 
-def _padded(values: Tensor, parts: int) -> Tensor:
-    """[..., parts · width] with each part padded to whole vectors."""
-    if values.shape[-1] % (parts * _COLUMNS) == 0:
-        return values.detach().contiguous()
-    values = values.detach().unflatten(-1, (parts, -1))
-    return torch.nn.functional.pad(values, (0, -values.shape[-1] % _COLUMNS)).flatten(-2).contiguous()
+def _padded(values: Array, parts: int) -> Array:
+    """[..., parts · width], contiguous, with each part padded to whole vectors."""
+    rows, width = values.shape[:-1], values.shape[-1] // parts
+    if width % _COLUMNS == 0:
+        return np.ascontiguousarray(values)
+    padded = np.zeros((*rows, parts, _padded_width(width)), values.dtype)
+    padded[..., :width] = values.reshape(*rows, parts, width)
+    return padded.reshape(*rows, -1)
 
 
-def _trimmed(values: Tensor, parts: int, width: int) -> Tensor:
-    return values if width % _COLUMNS == 0 else values.unflatten(-1, (parts, -1))[..., :width].flatten(-2)
+def _trimmed(values: Array, parts: int, width: int) -> Array:
+    rows = values.shape[:-1]
+    return values if width % _COLUMNS == 0 else values.reshape(*rows, parts, -1)[..., :width].reshape(*rows, -1)
 
 
 def _arrays(parts: Sequence[Tensor]) -> tuple[Array, ...]:
-    return tuple(flat(part.detach().contiguous()) for part in parts)
+    return tuple(flat(part.contiguous()) for part in parts)
 
 
 def _run(stage: int, x: Sequence[Tensor], norm: Tensor | None, outs: int, size: int, measured: bool) -> Any:
@@ -205,11 +210,8 @@ def _run(stage: int, x: Sequence[Tensor], norm: Tensor | None, outs: int, size: 
     (rows, in_width), cost = x[0].shape, (1 + stage) * x[0].numel() * len(x) * size / 100
     tasks = min(_TASKS_PER_THREAD * threads.count_for(cost), ceil_div(rows, _BLOCK))
     own = _kernels(len(x), in_width, outs, size // outs, norm is not None, measured)[stage]
-    inputs = (
-        np.arange(tasks + 1) * rows // tasks,
-        _arrays(x),
-        flat(x[0].new_empty(0) if norm is None else _padded(norm, len(x))),
-    )
+    table = _NONE if norm is None else _padded(norm.numpy(), len(x)).ravel()
+    inputs = np.arange(tasks + 1) * rows // tasks, _arrays(x), table
     return tasks, lambda *arguments: threads.run(own, tasks, cost, *inputs, *arguments)
 
 
@@ -219,49 +221,54 @@ def forward(
     """`outs` parts of z = relu((x - norm[0]) * norm[1] + norm[2]) @ weight.T + bias, and its mean and variance [2, N].
 
     The parts of x are [R, K / parts] in float32, with R > 0; `norm` is [3, K], or None to use x as it is; `weight` is
-    [N, K]. The moments are zero unless `measured`.
+    [N, K]. The moments are zero unless `measured`. Autograd must be off.
     """
-    rows, width = len(x[0]), len(weight) // outs
-    tasks, run = _run(0, x, norm, outs, len(weight), measured)
-    turned, z = _padded(_padded(weight, len(x)).T, outs), [empty((rows, width), torch.float32) for _ in range(outs)]
-    sums = torch.zeros((tasks, 2, turned.shape[1]), dtype=torch.float64)
-    run(flat(turned), flat(_padded(bias, outs)), _arrays(z), flat(sums))
-    if not measured:
-        return z, weight.new_zeros((2, len(weight)))
-    mean, square = _trimmed(sums.sum(0), outs, width) / rows
-    return z, torch.stack([mean, (square - mean * mean).clamp(min=0)]).float()
+    rows, size = x[0].shape[0], weight.shape[0]
+    tasks, run = _run(0, x, norm, outs, size, measured)
+    turned = _padded(_padded(weight.numpy(), len(x)).T, outs)
+    z = [empty((rows, size // outs), torch.float32) for _ in range(outs)]
+    sums, moments = np.zeros((tasks * measured, 2, turned.shape[1])), np.zeros((2, size), np.float32)
+    run(turned.ravel(), _padded(bias.numpy(), outs), _arrays(z), sums.ravel())
+    if measured:
+        with np.errstate(all="ignore"):
+            mean, square = _trimmed(sums.sum(0), outs, size // outs) / rows
+            moments[:] = mean, np.maximum(square - mean * mean, 0)
+    return z, torch.from_numpy(moments)
 
 
+@np.errstate(all="ignore")
 def backward(
     x: Sequence[Tensor],
     norm: Tensor | None,
     weight: Tensor,
     learns: bool,
+    passes_on: bool,
     grads: Sequence[Tensor],
     measured: tuple[Sequence[Tensor], Tensor, Tensor] | None,
-) -> tuple[list[Tensor], Tensor | None, Tensor, Tensor]:
-    """The gradients of x, norm, weight and bias; the weight's is zero unless it `learns`.
+) -> tuple[Sequence[Tensor | None], Tensor | None, Tensor, Tensor]:
+    """The gradients of x and norm if the layer `passes_on`, of the weight if it `learns`, and of the bias.
 
     `measured` is z, its moments and their gradient, if forward measured them.
     """
     (rows, in_width), ins, outs, width = x[0].shape, len(x), len(grads), grads[0].shape[1]
-    tasks, run = _run(1, x, norm, outs, len(weight), measured is not None)
+    tasks, run = _run(1, x, norm, outs, weight.shape[0], measured is not None)
     z = incoming = _arrays(grads)
-    through_moments = weight.new_empty(0)
+    through_moments = _NONE
     if measured is not None:
-        saved, (mean, _), (d_mean, d_variance) = measured
-        z, through_moments = _arrays(saved), _padded(torch.stack([mean, 2 * d_variance / rows, d_mean / rows]), outs)
-    whole, d_x = _padded(_padded(weight.T, outs).T, ins), [empty(part.shape, part.dtype) for part in x]
+        mean, (d_mean, d_variance) = measured[1].numpy()[0], measured[2].numpy() / rows
+        z, through_moments = _arrays(measured[0]), _padded(np.array([mean, 2 * d_variance, d_mean]), outs).ravel()
+    whole = _padded(_padded(weight.numpy().T, outs).T, ins)
+    d_x = [empty((rows * passes_on, in_width), torch.float32) for _ in x]
     out_size, in_size = whole.shape
-    sums = [
-        whole.new_zeros((tasks, *shape))
-        for shape in ((in_size // _COLUMNS, out_size, _COLUMNS), (out_size,), (2, in_size))
-    ]
-    run(flat(whole), z, incoming, flat(through_moments), _arrays(d_x), learns, *map(flat, sums))
-    panels, d_bias = sums[0].sum(0), sums[1].sum(0)
-    d_weight = _trimmed(_trimmed(panels.transpose(0, 1).flatten(1), ins, in_width).T, outs, width).T
-    d_norm = None
-    if norm is not None:
-        d_scale, d_shift = _trimmed(sums[2].sum(0), ins, in_width)
-        d_norm = torch.stack([-d_shift * norm[1], d_scale, d_shift])
-    return d_x, d_norm, d_weight, _trimmed(d_bias, outs, width)
+    # The weight's parts are large enough for torch's threads to help.
+    panels = weight.new_zeros((tasks, in_size // _COLUMNS, out_size, _COLUMNS))
+    biases, norms = np.zeros((tasks, out_size), np.float32), np.zeros((tasks, 2, in_size), np.float32)
+    sums = flat(panels), biases.ravel(), norms.ravel()
+    run(whole.ravel(), z, incoming, through_moments, _arrays(d_x), learns, passes_on, *sums)
+    d_weight = panels.sum(0).numpy().swapaxes(0, 1).reshape(out_size, in_size)
+    d_weight = _trimmed(_trimmed(d_weight, ins, in_width).T, outs, width).T
+    d_bias, d_norm = _trimmed(biases.sum(0), outs, width), None
+    if norm is not None and passes_on:
+        d_scale, d_shift = _trimmed(norms.sum(0), ins, in_width)
+        d_norm = torch.from_numpy(np.array([-d_shift * norm.numpy()[1], d_scale, d_shift]))
+    return d_x if passes_on else [None] * ins, d_norm, torch.from_numpy(d_weight), torch.from_numpy(d_bias)
