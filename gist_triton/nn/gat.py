@@ -7,10 +7,12 @@ from torch import Tensor
 
 from gist_kernels.adjacency.arcs import Arcs
 from gist_kernels.subgraph_attention.problem import Axis
-from gist_triton.ops.attend import attend
+from gist_triton.ops.attend import attend, keeps_result
 from gist_triton.ops.attention_inputs import autocast, cast
+from gist_triton.ops.registration import unobserved
 
 _REDUCTIONS = {"add": "sum", "sum": "sum", "mean": "mean", "min": "amin", "max": "amax", "mul": "prod"}
+_untracked_view = torch.ops.aten._unsafe_view.default
 
 
 def arc_features(edge_attr: Tensor, edges: int, arcs: Arcs, fill_value: float | Tensor | str | None) -> Tensor:
@@ -59,10 +61,16 @@ def attend_and_combine(
     key = autocast(k)
     value, terms = key if v is k else autocast(v), None if terms is None else terms.to(key.dtype)
     out = attend(autocast(q), key, value, att, terms, axis, arcs, layer.negative_slope, layer.dropout * layer.training)
+    # Whether `out` must stay as it is. The caller may change what we return in place.
+    watched = torch.compiler.is_compiling() or not unobserved((out,))  # selective checkpointing may hold it
+    kept = layer.concat and (watched or (out.requires_grad and keeps_result(out, arcs)))
+    if kept:
+        out = out.flatten(1)
+    else:  # autograd would copy the gradient of a view that is changed in place
+        out = _untracked_view(out, (out.shape[0], out.shape[1] * out.shape[2])) if layer.concat else out.mean(1)
     # Under autocast PyG's layers also return the parameters' type.
-    out = cast(out.flatten(1) if layer.concat else out.mean(1), att.dtype)
-    if residual is None and layer.bias is None and out.requires_grad:
-        return out.clone()  # backward needs the op's output, and the caller may change ours in place
+    out = cast(out, att.dtype)
     for extra in (residual, layer.bias):
-        out = out if extra is None else out + extra
-    return out
+        if extra is not None:
+            out, kept = out + extra if kept else out.add_(extra), False
+    return out.clone() if kept else out

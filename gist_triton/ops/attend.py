@@ -7,8 +7,8 @@ from torch import Tensor
 from gist_kernels.adjacency.arcs import Arcs
 from gist_kernels.subgraph_attention.problem import Axis, Gradients, Problem
 from gist_triton.ops.attention_inputs import accumulation_dtype, cast, dense_rows, dropout_seed, fresh
-from gist_triton.ops.backend import kernels
-from gist_triton.ops.registration import Outputs, define_attention
+from gist_triton.ops.backend import kernels, uses_triton
+from gist_triton.ops.registration import MaybeTensors, Outputs, define_attention
 
 _OPTIONAL = ("v", "att", "terms", "seed", *Axis._fields[:3], *Arcs._fields)
 _PARAMETERS = [
@@ -19,6 +19,7 @@ _PARAMETERS = [
     "float factor",
     "float dropout_p",
 ]
+_ARC_PTR = _PARAMETERS.index("Tensor? ptr")
 
 
 def _problem(inputs: tuple[Any, ...]) -> Problem:
@@ -44,23 +45,36 @@ def _allocate(q: Tensor, k: Tensor, v: Tensor | None, *_: Any) -> Outputs:
 
 def _allocate_gradients(
     q: Tensor, k: Tensor, v: Tensor | None, att: Tensor | None, terms: Tensor | None, *_: Any
-) -> Outputs:
-    summed = accumulation_dtype(q.dtype)
-    d_att = q.new_empty(0, dtype=summed) if att is None else fresh(att)
-    d_terms = q.new_empty(0, dtype=summed) if terms is None else q.new_zeros(terms.shape, dtype=summed)
-    return fresh(q), fresh(k), q.new_empty(0) if v is None else fresh(v), d_att, d_terms
+) -> MaybeTensors:
+    d_terms = None if terms is None else q.new_zeros(terms.shape, dtype=accumulation_dtype(q.dtype))
+    return fresh(q), fresh(k), None if v is None else fresh(v), None if att is None else fresh(att), d_terms
 
 
 def _forward(inputs: tuple[Any, ...], outputs: Outputs) -> None:
     kernels("subgraph_attention", outputs[0].device).forward(_problem(inputs), *outputs)
 
 
-def _backward(inputs: tuple[Any, ...], incoming: Outputs, outputs: Outputs, gradients: Outputs) -> None:
-    launchers = kernels("subgraph_attention", outputs[0].device)
+def _backward(inputs: tuple[Any, ...], incoming: Outputs, outputs: Any, gradients: Any) -> None:
+    launchers = kernels("subgraph_attention", outputs[1].device)
     launchers.backward(_problem(inputs), dense_rows(incoming[0]), *outputs, Gradients(*gradients))
 
 
-_attend = define_attention("attend", _PARAMETERS, 1, 5, _allocate, _forward, _allocate_gradients, _backward)
+def keeps_result(q: Tensor, arcs: Arcs | Tensor | None) -> bool:
+    """Whether backward reads the result. If not, the result may be changed in place."""
+    return arcs is None or uses_triton(q.device)
+
+
+_attend = define_attention(
+    "attend",
+    _PARAMETERS,
+    1,
+    5,
+    _allocate,
+    _forward,
+    _allocate_gradients,
+    _backward,
+    lambda inputs: keeps_result(inputs[0], inputs[_ARC_PTR]),
+)
 
 
 def attend(

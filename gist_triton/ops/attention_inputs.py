@@ -10,11 +10,11 @@ from gist_triton.limits import MAX_HEAD_WIDTH
 
 _FEW_VALUES = 1 << 16
 _GPU_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
-_DTYPES = {"cuda": _GPU_DTYPES, "cpu": (*_GPU_DTYPES, torch.float64)}
+_CPU_DTYPES = (*_GPU_DTYPES, torch.float64)
 
 
 def supports(tensor: Tensor) -> bool:
-    return tensor.dtype in _DTYPES.get(tensor.device.type, ())
+    return tensor.dtype in _CPU_DTYPES if tensor.is_cpu else tensor.is_cuda and tensor.dtype in _GPU_DTYPES
 
 
 def accumulation_dtype(dtype: torch.dtype) -> torch.dtype:

@@ -25,10 +25,16 @@ def triton_on_cpu() -> Iterator[None]:
         _triton_on_cpu = before
 
 
-def uses_triton(device: torch.device) -> bool:
+@cache
+def _is_gpu(device: torch.device) -> bool:
+    """Cached, since `device.type` takes microseconds."""
     if device.type not in ("cpu", "cuda"):
         raise ValueError(f"there are no kernels for {device}; move the inputs to the CPU or a CUDA or ROCm GPU")
-    return device.type == "cuda" or _triton_on_cpu
+    return device.type == "cuda"
+
+
+def uses_triton(device: torch.device) -> bool:
+    return _is_gpu(device) or _triton_on_cpu
 
 
 @cache

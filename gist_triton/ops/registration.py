@@ -14,6 +14,7 @@ _LIBRARY = torch.library.Library("gist_triton", "FRAGMENT")
 _PLAIN = frozenset([Tensor, torch.nn.Parameter, type(None)])
 
 Outputs = tuple[Tensor, ...]
+MaybeTensors = tuple[Tensor | None, ...]
 
 
 def define(name: str, schema: str, compute: Callable[..., Any], fake: Callable[..., Any], *tags: torch.Tag) -> Any:
@@ -42,17 +43,19 @@ def define_attention(
     differentiable: int,
     allocate: Callable[..., Outputs],
     forward: Callable[..., None],
-    allocate_gradients: Callable[..., Outputs],
+    allocate_gradients: Callable[..., MaybeTensors],
     backward: Callable[..., None],
+    keeps_results: Callable[[tuple[Any, ...]], bool] = lambda inputs: True,
 ) -> Callable[..., Outputs]:
     """Define an op, and give the function to call it by. It returns `results` tensors, and then its log-totals.
 
     `parameters` are schema entries, tensors first; the first `differentiable` get gradients.
     `allocate(*inputs)` gives the outputs and `allocate_gradients(*inputs)` the gradients, which
-    `forward(inputs, outputs)` and `backward(inputs, incoming, outputs, gradients)` fill.
+    `forward(inputs, outputs)` and `backward(inputs, incoming, outputs, gradients)` fill. An absent input's gradient
+    is None, and so are the results in backward's `outputs` unless `keeps_results(inputs)`.
     """
     tensors = sum(parameter.startswith("Tensor") for parameter in parameters)
-    saved = [f"Tensor grad{at}" for at in range(results)] + [f"Tensor out{at}" for at in range(results + 1)]
+    saved = [f"Tensor grad{at}" for at in range(results)] + [f"Tensor? out{at}" for at in range(results + 1)]
 
     def schema(entries: list[str], returned: int) -> str:
         return f"({', '.join(entries)}) -> ({', '.join(['Tensor'] * returned)})"
@@ -63,19 +66,23 @@ def define_attention(
             forward(inputs, outputs)
         return outputs
 
-    def fake_backward(*arguments: Any) -> Outputs:
+    def fake_backward(*arguments: Any) -> MaybeTensors:
         return allocate_gradients(*arguments[len(saved) :])
 
-    def run_backward(*arguments: Any) -> Outputs:
+    def run_backward(*arguments: Any) -> MaybeTensors:
         gradients = fake_backward(*arguments)
         if not arguments[0].numel():
-            return tuple(gradient.zero_() for gradient in gradients)
-        outputs = tuple(map(Tensor.contiguous, arguments[results : len(saved)]))
+            return tuple(None if gradient is None else gradient.zero_() for gradient in gradients)
+        outputs = [None if output is None else output.contiguous() for output in arguments[results : len(saved)]]
         backward(arguments[len(saved) :], arguments[:results], outputs, gradients)
         return gradients
 
+    def without_none(run: Callable[..., MaybeTensors]) -> Callable[..., Outputs]:
+        return lambda *arguments: tuple(arguments[0].new_empty(0) if own is None else own for own in run(*arguments))
+
     op = define(name, schema(parameters, results + 1), run_forward, allocate)
-    backward_op = define(f"{name}_backward", schema(saved + parameters, differentiable), run_backward, fake_backward)
+    backward_schema = schema(saved + parameters, differentiable)
+    backward_op = define(f"{name}_backward", backward_schema, without_none(run_backward), without_none(fake_backward))
 
     # Written out, because `register_autograd` spends about 100 microseconds a call on this many arguments.
     # Autograd looks at each argument, so those without gradients travel as one.
@@ -88,7 +95,8 @@ def define_attention(
             else:
                 with torch._C._AutoDispatchBelowAutograd():
                     outputs = op(*inputs)
-            ctx.save_for_backward(*outputs, *inputs[:tensors])
+            kept = outputs if keeps_results(inputs) else (*[None] * results, outputs[-1])
+            ctx.save_for_backward(*kept, *inputs[:tensors])
             ctx.direct, ctx.scalars = direct, inputs[tensors:]
             ctx.mark_non_differentiable(outputs[-1])
             ctx.set_materialize_grads(False)
@@ -97,9 +105,11 @@ def define_attention(
         @staticmethod
         def backward(ctx: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
             refuse_second_derivative()
+            if all(grad is None for grad in incoming):
+                return (None,) * (2 + differentiable)
             kept = ctx.saved_tensors
             grads = [torch.zeros_like(kept[at]) if incoming[at] is None else incoming[at] for at in range(results)]
-            run = run_backward if ctx.direct and unobserved((*grads, kept[0])) else backward_op
+            run = run_backward if ctx.direct and unobserved((*grads, kept[results])) else backward_op
             gradients = zip(run(*grads, *kept, *ctx.scalars), ctx.needs_input_grad[2:], strict=True)
             # Autograd casts each gradient to its input's dtype.
             return None, None, *[grad if needed else None for grad, needed in gradients]

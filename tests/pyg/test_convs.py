@@ -2,10 +2,11 @@ import copy
 import pickle
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selective_checkpoint_contexts
 
 import gist_triton as gt
 from gist_triton.nn import dense
@@ -140,6 +141,18 @@ def test_an_in_place_activation_may_follow(kind):
         for layer in (gt.accelerate(copy.deepcopy(conv)), conv)
     )
     torch.testing.assert_close(found, expected)
+
+
+def test_selective_checkpointing_may_keep_the_result():
+    def policy(context, op, *arguments, **keywords):
+        return CheckpointPolicy.MUST_SAVE if "attend" in str(op) else CheckpointPolicy.PREFER_RECOMPUTE
+
+    conv, x = GATv2Conv(3, 5, 2), features(6, 3, "cpu")
+    torch.nn.init.normal_(conv.bias)
+    fused, contexts = gt.accelerate(copy.deepcopy(conv)), partial(create_selective_checkpoint_contexts, policy)
+    run = partial(checkpoint, lambda *inputs: fused(*inputs).sin(), use_reentrant=False, context_fn=contexts)
+    expected = outcome(conv, x, EDGES, run=lambda *inputs: conv(*inputs).sin())
+    torch.testing.assert_close(outcome(fused, x, EDGES, run=run), expected)
 
 
 def test_gat_without_target_features(device):

@@ -30,6 +30,11 @@ def memory(tensor: Tensor) -> Array:
     return tensor.numpy(force=True).ravel()
 
 
+def add_parts(parts: Array, total: Array) -> None:
+    """Sum the tasks' parts [tasks, C] into `total` [C]."""
+    total[:] = parts[0] if len(parts) == 1 else parts.sum(0, np.float64)
+
+
 def dropout_arguments(seed: Tensor | None, dropout_p: float) -> tuple[int, int, int, float]:
     if seed is None:
         return 0, 0, 0, 1.0

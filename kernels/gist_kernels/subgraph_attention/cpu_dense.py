@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from gist_kernels.host import threads
-from gist_kernels.host.attention import LOWEST, dropout_arguments, dropped, log_total, memory
+from gist_kernels.host.attention import LOWEST, add_parts, dropout_arguments, dropped, log_total, memory
 from gist_kernels.host.buffers import Array, empty, scratch
 from gist_kernels.host.jit import Kernel, kernel
 from gist_kernels.host.simd import (
@@ -296,11 +296,11 @@ def _divide(row_ptr: Array, item_ptr: Array, heads: int, tasks: int) -> tuple[Ar
     return cuts, unit_ptr, cost_ptr[-1], longest
 
 
-def _tasks(log_totals: Tensor) -> int:
-    return min(_MAX_TASKS, ceil_div(log_totals.numel(), _SOFTMAXES_PER_TASK))
+def _tasks(log_totals: Array) -> int:
+    return min(_MAX_TASKS, ceil_div(len(log_totals), _SOFTMAXES_PER_TASK))
 
 
-def _run(problem: Problem, stage: int, log_totals: Tensor, *arguments: object) -> None:
+def _run(problem: Problem, stage: int, log_totals: Array, *arguments: object) -> None:
     q, k, v, axis, tasks = problem.q, problem.k, problem.values, problem.axis, _tasks(log_totals)
     assert axis is not None
     row_ptr, item_ptr, shape = axis.row_ptr.numpy(), axis.item_ptr.numpy(), (*q.shape[1:], v.shape[2])
@@ -319,7 +319,7 @@ def _run(problem: Problem, stage: int, log_totals: Tensor, *arguments: object) -
         memory(k),
         memory(v),
         (q.stride(0), k.stride(0), v.stride(0)),
-        memory(log_totals[:0] if problem.att is None else problem.att),
+        log_totals[:0] if problem.att is None else memory(problem.att),
         shape,
         problem.factor,
         dropout_arguments(problem.seed, problem.dropout_p),
@@ -328,15 +328,17 @@ def _run(problem: Problem, stage: int, log_totals: Tensor, *arguments: object) -
 
 
 def forward(problem: Problem, out: Tensor, log_totals: Tensor) -> None:
-    _run(problem, 0, log_totals, memory(out), memory(log_totals))
+    logs = memory(log_totals)
+    _run(problem, 0, logs, memory(out), logs)
 
 
 def backward(problem: Problem, grad: Tensor, out: Tensor, log_totals: Tensor, into: Gradients) -> None:
-    d_att = memory(into.att)
-    att_parts = np.zeros((_tasks(log_totals), len(d_att)), d_att.dtype)
-    d_v = empty(out.shape, out.dtype) if problem.v is None else into.v
-    outputs = map(memory, (out, log_totals, into.q, into.k, d_v))
-    _run(problem, 1, log_totals, memory(grad), grad.stride(0), *outputs, att_parts.ravel())
-    d_att[:] = att_parts.sum(0, np.float64)
+    logs = memory(log_totals)
+    d_att = logs[:0] if into.att is None else memory(into.att)
+    att_parts = np.zeros((_tasks(logs), len(d_att)), d_att.dtype)
+    d_v = empty(out.shape, out.dtype) if into.v is None else into.v
+    gradients = *map(memory, (into.q, into.k, d_v)), att_parts.ravel()
+    _run(problem, 1, logs, memory(grad), grad.stride(0), memory(out), logs, *gradients)
+    add_parts(att_parts, d_att)
     if problem.v is None:
         into.k.add_(d_v)

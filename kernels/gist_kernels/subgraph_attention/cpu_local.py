@@ -6,7 +6,8 @@ import numpy as np
 from torch import Tensor
 
 from gist_kernels.host import threads
-from gist_kernels.host.attention import dropout_arguments, memory
+from gist_kernels.host.attention import add_parts, dropout_arguments, memory
+from gist_kernels.host.buffers import Array
 from gist_kernels.sizes import ceil_div
 from gist_kernels.subgraph_attention.cpu_local_kernels import ITEMS_PER_TASK, stages
 from gist_kernels.subgraph_attention.cpu_walk import FEW_COPIES
@@ -16,7 +17,7 @@ from gist_kernels.subgraph_attention.problem import Gradients, Problem
 _SMALL_ROWS, _SMALL_SHARE = 4096, 1 / 32
 
 
-def _runner(problem: Problem, log_totals: Tensor) -> Callable[..., None]:
+def _runner(problem: Problem, log_totals: Array) -> Callable[..., None]:
     """`run(stage, ...)`, where `stage` names one of `stages`."""
     q, k, v, att, terms, seed, axis, arcs, factor, dropout_p = problem
     assert arcs is not None
@@ -33,7 +34,7 @@ def _runner(problem: Problem, log_totals: Tensor) -> Callable[..., None]:
         keys if v is None else memory(v),
         keys if terms is None else memory(terms),
         strides,
-        memory(log_totals if att is None else att),
+        log_totals if att is None else memory(att),
         factor,
         dropout_arguments(seed, dropout_p),
     )
@@ -50,7 +51,8 @@ def _runner(problem: Problem, log_totals: Tensor) -> Callable[..., None]:
 
 
 def forward(problem: Problem, out: Tensor, log_totals: Tensor) -> None:
-    _runner(problem, log_totals)("forward", memory(out), memory(log_totals))
+    logs = memory(log_totals)
+    _runner(problem, logs)("forward", memory(out), logs)
 
 
 def _takes_one_pass(problem: Problem) -> bool:
@@ -67,12 +69,14 @@ def _takes_one_pass(problem: Problem) -> bool:
 
 def backward(problem: Problem, grad: Tensor, log_totals: Tensor, into: Gradients) -> None:
     assert problem.arcs is not None
-    run, logs, d_att = _runner(problem, log_totals), memory(log_totals), memory(into.att)
+    logs, d_k = memory(log_totals), memory(into.k)
+    run, d_att = _runner(problem, logs), logs[:0] if into.att is None else memory(into.att)
     att_parts = np.zeros((ceil_div(problem.arcs.ptr.shape[0] - 1, ITEMS_PER_TASK), len(d_att)), d_att.dtype)
     one_pass = _takes_one_pass(problem)
     means = logs[:0] if one_pass else np.empty_like(logs)
     saved = problem.arcs.reverse_arc.numpy(), memory(grad), grad.stride(0), logs, means
-    gradients = *map(memory, into[:3]), att_parts.ravel(), memory(into.terms)
+    d_v, d_terms = d_k[:0] if into.v is None else memory(into.v), logs[:0] if into.terms is None else memory(into.terms)
+    gradients = memory(into.q), d_k, d_v, att_parts.ravel(), d_terms
     for stage in ["one pass"] if one_pass else ["by query", "by key"]:
         run(stage, *saved, *gradients)
-    d_att[:] = att_parts[0] if len(att_parts) == 1 else att_parts.sum(0, np.float64)
+    add_parts(att_parts, d_att)

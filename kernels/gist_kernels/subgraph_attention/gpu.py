@@ -68,15 +68,16 @@ def backward(problem: Problem, grad: Tensor, out: Tensor, log_totals: Tensor, in
     arcs = problem.arcs or _NO_ARCS
     by_query, by_key = _launches(problem, arcs[:3], backward=True), _launches(problem, arcs[3:6], backward=True)
     programs, _, split = by_query[0][0]
-    att_parts = None if problem.att is None else into.att.new_empty((split * programs, *into.att.shape))
-    splits_terms = split > 1 and problem.terms is not None
-    term_parts = into.terms.new_zeros((split, *into.terms.shape)) if splits_terms else into.terms
-    saved = arcs[6], into.terms.shape[0], grad, grad.stride(0), out, log_totals, torch.empty_like(log_totals)
+    att_parts = None if into.att is None else into.att.new_empty((split * programs, *into.att.shape))
+    term_parts, term_rows = into.terms, 0 if into.terms is None else into.terms.shape[0]
+    if into.terms is not None and split > 1:
+        term_parts = into.terms.new_zeros((split, *into.terms.shape))
+    saved = arcs[6], term_rows, grad, grad.stride(0), out, log_totals, torch.empty_like(log_totals)
     for launches, lists, d_own in ((by_query, arcs[:3], into.q), (by_key, arcs[3:6], into.k)):
         arguments = *_arguments(problem, lists), *saved, d_own, into.v, att_parts, term_parts
         for grid, constants in launches:
             launch(differentiate, grid, *arguments, BY_KEY=launches is by_key, **constants)
     if att_parts is not None:
         torch.sum(att_parts, 0, out=into.att)
-    if splits_terms:
+    if term_parts is not None and split > 1:
         torch.sum(term_parts, 0, out=into.terms)

@@ -40,10 +40,10 @@ class Problem(NamedTuple):
 
 
 class Gradients(NamedTuple):
-    """Contiguous outputs; one whose input is None is empty. `terms` starts at zero."""
+    """Contiguous outputs; one whose input is None is None. `terms` starts at zero."""
 
     q: Tensor
     k: Tensor
-    v: Tensor
-    att: Tensor
-    terms: Tensor  # in the accumulation type
+    v: Tensor | None
+    att: Tensor | None
+    terms: Tensor | None  # in the accumulation type
