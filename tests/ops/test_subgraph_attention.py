@@ -7,7 +7,7 @@ import torch
 from numpy.testing import assert_allclose
 
 import gist_triton as gt
-from gist_kernels.subgraph_attention import cpu_local
+from gist_kernels.subgraph_attention import cpu_local, cpu_short
 from gist_triton.bag import PATTERNS
 from tests.attention_support import assert_matches, results
 from tests.support import edges, numpy, pack, sparse
@@ -124,6 +124,24 @@ def test_both_backward_routes(device, threads, pattern, one_pass, monkeypatch):
     graphs = [sparse(21), *GRAPHS, sparse(5), sparse(40), nx.empty_graph(0), sparse(9), nx.empty_graph(0)]
     threads(3)
     Case(pattern, graphs).check(device)
+
+
+@pytest.mark.parametrize("one_pass", [True, False])
+@pytest.mark.parametrize("pattern", ["Gs", "Gv", "G"])
+def test_short_groups_go_through_a_neighbour_list(threads, pattern, one_pass, monkeypatch):
+    monkeypatch.setattr(cpu_local, "_takes_one_pass", lambda problem: one_pass)
+    monkeypatch.delattr("gist_kernels.subgraph_attention.cpu.cpu_dense")
+    threads(3)
+    # Each run has a long graph that keeps no roots.
+    graphs = [nx.empty_graph(0), nx.path_graph(3), nx.path_graph(12), nx.empty_graph(1), nx.path_graph(2)] * 50
+    roots = (18 * np.arange(50)[:, None] + [0, 2, 15, 16, 17]).ravel()
+    Case(pattern, graphs, roots).check("cpu")
+
+
+def test_short_groups_drop_the_same_weights_in_both_passes(monkeypatch):
+    monkeypatch.setattr(cpu_short, "_MIN_ROWS", 0)
+    monkeypatch.setattr(cpu_local, "_takes_one_pass", lambda problem: False)
+    test_dropout_gradients_follow_the_forward_mask(torch.device("cpu"), "Gv")
 
 
 @pytest.mark.parametrize("pattern", ["G", "Lv"])
