@@ -15,6 +15,7 @@ from gist_kernels.gist_attention.problem import Problem
 from gist_kernels.host import threads
 from gist_kernels.host.attention import (
     LOWEST,
+    cleared,
     dropout_arguments,
     dropped,
     heads_per_vector,
@@ -169,70 +170,70 @@ def _kernels(
     return attend, differentiate
 
 
-def _group(problem: Problem, lanes: int = _LANES) -> int:
-    return heads_per_vector(problem.q.shape[1], max(problem.q.shape[2], problem.v.shape[2]), lanes)
+class _Launch:
+    """What both passes start with."""
 
+    def __init__(self, problem: Problem) -> None:
+        q, k, v, e, index, seed, node_ptr, pair_ptr, batch, scale, dropout_p = problem
+        (self.nodes, self.heads, self.width), self.value_width = q.shape, v.shape[2]
+        self.node_ptr, self.pair_ptr = node_ptr.numpy(), pair_ptr.numpy()
+        self.pairs = int(self.pair_ptr[-1])
+        self.cost = self.pairs * (4 + self.heads * (self.width + self.value_width) / 16)
+        rows = self.pair_ptr if index is None else index.numpy()
+        unsigned = rows.view(f"u{rows.itemsize}")  # negative values wrap
+        if index is not None and unsigned[unsigned.argmax()] >= e.shape[0]:
+            raise IndexError(f"index runs from {rows.min()} to {rows.max()}, out of range for the {len(e)} rows of e")
+        self._types, self._drops = (q.dtype, None if index is None else index.dtype), seed is not None
+        self._inputs = (
+            self.node_ptr,
+            self.pair_ptr,
+            batch.numpy(),
+            *map(memory, (q, k, v, e)),
+            rows,
+            (q.stride(0), k.stride(0), v.stride(0), e.stride(0)),
+            self.heads,
+            scale,
+            dropout_arguments(seed, dropout_p),
+        )
 
-def _cost(problem: Problem, pairs: int) -> float:
-    _, heads, width = problem.q.shape
-    return pairs * (4 + heads * (width + problem.v.shape[2]) / 16)
+    def group(self, lanes: int) -> int:
+        return heads_per_vector(self.heads, max(self.width, self.value_width), lanes)
 
-
-def _run(problem: Problem, stage: int, group: int, tasks: int, *arguments: object) -> None:
-    q, k, v, e, index, seed, node_ptr, pair_ptr, batch, scale, dropout_p = problem
-    pair_rows = pair_ptr.numpy()
-    rows = pair_rows if index is None else index.numpy()
-    if index is not None and rows.view(f"u{rows.itemsize}").max() >= e.shape[0]:  # negative values wrap
-        raise IndexError(f"index runs from {rows.min()} to {rows.max()}, out of range for the {len(e)} rows of e")
-    (_, heads, width), value_width = q.shape, v.shape[2]
-    threads.run(
-        _kernels(q.dtype, None if index is None else index.dtype, group, width, value_width, seed is not None)[stage],
-        tasks,
-        _cost(problem, int(pair_rows[-1])),
-        node_ptr.numpy(),
-        pair_rows,
-        batch.numpy(),
-        *map(memory, (q, k, v, e)),
-        rows,
-        (q.stride(0), k.stride(0), v.stride(0), e.stride(0)),
-        heads,
-        scale,
-        dropout_arguments(seed, dropout_p),
-        *arguments,
-    )
+    def run(self, stage: int, group: int, tasks: int, *arguments: object) -> None:
+        own = _kernels(*self._types, group, self.width, self.value_width, self._drops)[stage]
+        threads.run(own, tasks, self.cost, *self._inputs, *arguments)
 
 
 def forward(problem: Problem, outputs: tuple[Tensor, ...]) -> None:
     """Fill the two results, [N, H, Dv] and [N, H, D], and the log-totals [N, H]."""
-    _run(problem, 0, _group(problem), ceil_div(problem.q.shape[0], _NODES_PER_TASK), *map(memory, outputs))
+    launch = _Launch(problem)
+    launch.run(0, launch.group(_LANES), ceil_div(launch.nodes, _NODES_PER_TASK), *map(memory, outputs))
 
 
 def backward(
     problem: Problem, incoming: tuple[Tensor, ...], outputs: tuple[Tensor, ...], gradients: tuple[Tensor, ...]
 ) -> None:
     """Fill the gradients of q, k, v and e; a table's is in the accumulation type. All arguments are contiguous."""
-    (d_q, d_k, d_v, d_e), node_ptr, pair_ptr = gradients, problem.node_ptr.numpy(), problem.pair_ptr.numpy()
-    (nodes, heads, width), indexed, summed = d_q.shape, problem.index is not None, outputs[2].dtype
-    pairs, table_rows = int(pair_ptr[-1]), d_e.shape[0]
-    parts = workers = threads.count_for(_cost(problem, pairs))
-    if indexed:
-        parts = max(1, min(workers, pairs // (table_rows or 1), 1 + _TABLE_COPY_BYTES // (d_e.nbytes or 1)))
-        d_e.zero_()
-    group = _group(problem, max(_CACHE_LINE_LANES, min(_LANES, heads * width * parts // workers)))
+    (d_q, d_k, d_v, d_e), launch = gradients, _Launch(problem)
+    nodes, node_ptr, indexed, summed = launch.nodes, launch.node_ptr, problem.index is not None, outputs[2].dtype
+    parts = workers = threads.count_for(launch.cost)
+    if indexed and workers > 1:
+        parts = max(1, min(workers, launch.pairs // d_e.shape[0], 1 + _TABLE_COPY_BYTES // d_e.nbytes))
+    group = launch.group(max(_CACHE_LINE_LANES, min(_LANES, launch.heads * launch.width * parts // workers)))
     cuts, longest = np.array([0, nodes]), 0
     if parts > 1:
-        cuts = np.interp(np.arange(parts + 1) / parts * pairs, pair_ptr, node_ptr).round().astype(np.int64)
-        longest = int(np.diff(node_ptr).max())
+        shares = np.arange(parts + 1) / parts * launch.pairs
+        cuts, longest = np.interp(shares, launch.pair_ptr, node_ptr).round().astype(np.int64), np.diff(node_ptr).max()
     in_place = parts == 1 and d_k.dtype == summed
     sums = [
-        (like if in_place else empty((nodes + (parts - 1) * longest, *like.shape[1:]), summed)).zero_()
-        for like in (d_k, d_v)
+        like if in_place else empty((nodes + (parts - 1) * longest, *like.shape[1:]), summed) for like in (d_k, d_v)
     ]
-    copies = empty(((parts - 1) * indexed, *d_e.shape), summed).zero_()
-    arrays = map(memory, (*incoming, *outputs, d_q, *sums, d_e, copies))
-    _run(problem, 1, group, parts * (heads // group), cuts, longest, *arrays)
-    for part in range(copies.shape[0]):
-        d_e += copies[part]
+    arrays = [*map(memory, (*incoming, *outputs, d_q)), *map(cleared, sums), (cleared if indexed else memory)(d_e)]
+    copies = empty((parts - 1, *d_e.shape), summed) if indexed and parts > 1 else None
+    arrays.append(arrays[-2][:0] if copies is None else cleared(copies))
+    launch.run(1, group, parts * (launch.heads // group), cuts, longest, *arrays)
+    for copy in () if copies is None else copies:
+        d_e += copy
     for total, gradient in () if in_place else zip(sums, (d_k, d_v), strict=True):
         for part in range(1, parts):
             graph = node_ptr.searchsorted(cuts[part], side="right") - 1

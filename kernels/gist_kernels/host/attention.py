@@ -18,6 +18,7 @@ from gist_kernels.sizes import next_power_of_two
 _STORAGE = {torch.bfloat16: torch.int16, torch.float16: torch.uint16}
 # Where a running maximum starts. It is finite so that a score of -inf gives a weight of 0, not NaN.
 LOWEST = -3e38
+_FEW_VALUES = 1 << 15
 
 
 def memory(tensor: Tensor) -> Array:
@@ -28,6 +29,16 @@ def memory(tensor: Tensor) -> Array:
     if tensor.dtype in _STORAGE:
         tensor = tensor.view(_STORAGE[tensor.dtype])
     return tensor.numpy(force=True).ravel()
+
+
+def cleared(tensor: Tensor) -> Array:
+    """A contiguous tensor's memory, set to zero. NumPy starts sooner, and torch has threads."""
+    array = memory(tensor)
+    if len(array) < _FEW_VALUES:
+        array.fill(0)
+    else:
+        tensor.zero_()
+    return array
 
 
 def add_parts(parts: Array, total: Array) -> None:
