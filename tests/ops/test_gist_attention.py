@@ -114,6 +114,12 @@ def test_a_large_graph_among_small_ones_is_reproducible(device, threads, table_r
 
 
 @both_forms
+def test_threads_take_whole_small_graphs(threads, table_rows):
+    threads(3)
+    Case((0, 20, 1, 0, 13) * 50 + (0,), (8, 8, 8), table_rows).check("cpu")
+
+
+@both_forms
 def test_dropout_gradients_follow_the_forward_mask(device, table_rows):
     case = Case((2, 3), table_rows=table_rows)
 

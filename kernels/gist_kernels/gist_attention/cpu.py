@@ -34,6 +34,8 @@ from gist_kernels.sizes import ceil_div
 _NODES_PER_TASK = 16
 _PAIRS_AHEAD = 6
 _TABLE_COPY_BYTES = 64 << 20
+# Graphs within this share of a thread's pairs stay whole, so that their keys' gradients are summed in place.
+_SMALL_SHARE = 1 / 8
 # Backward holds six vectors of this many lanes in registers.
 _LANES = 64
 _CACHE_LINE_LANES = 16
@@ -210,6 +212,14 @@ def forward(problem: Problem, outputs: tuple[Tensor, ...]) -> None:
     launch.run(0, launch.group(_LANES), ceil_div(launch.nodes, _NODES_PER_TASK), *map(memory, outputs))
 
 
+def _cut(launch: _Launch, parts: int) -> tuple[Array, int]:
+    """The nodes [parts + 1] that divide the pairs evenly, and the longest graph; or 0 if no graph is divided."""
+    shares, longest = np.arange(parts + 1) * launch.pairs // parts, int(np.diff(launch.node_ptr).max())
+    if longest**2 * parts <= _SMALL_SHARE * launch.pairs:
+        return launch.node_ptr[launch.pair_ptr.searchsorted(shares)], 0
+    return np.interp(shares, launch.pair_ptr, launch.node_ptr).round().astype(np.int64), longest
+
+
 def backward(
     problem: Problem, incoming: tuple[Tensor, ...], outputs: tuple[Tensor, ...], gradients: tuple[Tensor, ...]
 ) -> None:
@@ -220,11 +230,8 @@ def backward(
     if indexed and workers > 1:
         parts = max(1, min(workers, launch.pairs // d_e.shape[0], 1 + _TABLE_COPY_BYTES // d_e.nbytes))
     group = launch.group(max(_CACHE_LINE_LANES, min(_LANES, launch.heads * launch.width * parts // workers)))
-    cuts, longest = np.array([0, nodes]), 0
-    if parts > 1:
-        shares = np.arange(parts + 1) / parts * launch.pairs
-        cuts, longest = np.interp(shares, launch.pair_ptr, node_ptr).round().astype(np.int64), np.diff(node_ptr).max()
-    in_place = parts == 1 and d_k.dtype == summed
+    cuts, longest = (np.array([0, nodes]), 0) if parts == 1 else _cut(launch, parts)
+    in_place = longest == 0 and d_k.dtype == summed
     sums = [
         like if in_place else empty((nodes + (parts - 1) * longest, *like.shape[1:]), summed) for like in (d_k, d_v)
     ]
@@ -235,7 +242,7 @@ def backward(
     for copy in () if copies is None else copies:
         d_e += copy
     for total, gradient in () if in_place else zip(sums, (d_k, d_v), strict=True):
-        for part in range(1, parts):
+        for part in range(1, parts if longest else 0):
             graph = node_ptr.searchsorted(cuts[part], side="right") - 1
             first, last = node_ptr[graph], node_ptr[min(graph + 1, len(node_ptr) - 1)]
             total[first:last] += total[nodes + (part - 1) * longest :][: last - first]
