@@ -2,9 +2,10 @@
 
 Backward is one pass. Each thread takes a fixed run of queries and sums into a table of its own, and
 the tables are added in order, so busy rows cost nothing extra and the result is reproducible. Where
-a table is too large to copy, the threads divide the heads instead.
+a table is too large to repay copying, the threads divide the heads instead.
 """
 
+import math
 from functools import cache
 
 import numpy as np
@@ -34,11 +35,13 @@ from gist_kernels.sizes import ceil_div
 _NODES_PER_TASK = 16
 _PAIRS_AHEAD = 6
 _TABLE_COPY_BYTES = 64 << 20
+# Where a row of the table has fewer pairs than this for each copy, dividing the heads costs less.
+_USES_PER_COPY = 8
 # Graphs within this share of a thread's pairs stay whole, so that their keys' gradients are summed in place.
 _SMALL_SHARE = 1 / 8
 # Backward holds six vectors of this many lanes in registers.
 _LANES = 64
-_CACHE_LINE_LANES = 16
+_DIVIDED_LANES, _CACHE_LINE_LANES = 32, 16
 
 
 @cache
@@ -228,8 +231,12 @@ def backward(
     nodes, node_ptr, indexed, summed = launch.nodes, launch.node_ptr, problem.index is not None, outputs[2].dtype
     parts = workers = threads.count_for(launch.cost)
     if indexed and workers > 1:
-        parts = max(1, min(workers, launch.pairs // d_e.shape[0], 1 + _TABLE_COPY_BYTES // d_e.nbytes))
-    group = launch.group(max(_CACHE_LINE_LANES, min(_LANES, launch.heads * launch.width * parts // workers)))
+        uses, groups = launch.pairs // d_e.shape[0], launch.heads // launch.group(_DIVIDED_LANES)
+        # The fewest parts that give each thread as many groups of heads, or more if copies are cheap.
+        worthwhile = min(uses, workers // math.gcd(workers, groups)) if uses < _USES_PER_COPY * workers else workers
+        parts = max(1, min(workers, worthwhile, 1 + _TABLE_COPY_BYTES // d_e.nbytes))
+    most = _LANES if parts == workers else _DIVIDED_LANES
+    group = launch.group(max(_CACHE_LINE_LANES, min(most, launch.heads * launch.width * parts // workers)))
     cuts, longest = (np.array([0, nodes]), 0) if parts == 1 else _cut(launch, parts)
     in_place = longest == 0 and d_k.dtype == summed
     sums = [
