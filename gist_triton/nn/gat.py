@@ -64,10 +64,12 @@ def attend_and_combine(
     # Whether `out` must stay as it is. The caller may change what we return in place.
     watched = torch.compiler.is_compiling() or not unobserved((out,))  # selective checkpointing may hold it
     kept = layer.concat and (watched or (out.requires_grad and keeps_result(out, arcs)))
-    if kept:
+    if not layer.concat:
+        out = out.mean(1)
+    elif kept:
         out = out.flatten(1)
     else:  # autograd would copy the gradient of a view that is changed in place
-        out = _untracked_view(out, (out.shape[0], out.shape[1] * out.shape[2])) if layer.concat else out.mean(1)
+        out = _untracked_view(out, (out.shape[0], out.shape[1] * out.shape[2]))
     # Under autocast PyG's layers also return the parameters' type.
     out = cast(out, att.dtype)
     for extra in (residual, layer.bias):

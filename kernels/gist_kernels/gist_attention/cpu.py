@@ -175,6 +175,15 @@ def _kernels(
     return attend, differentiate
 
 
+def _checked_rows(index: Tensor, e: Tensor) -> Array:
+    """`index` [P] as an array, if it names rows of `e` [U, H, D]."""
+    rows = index.numpy()
+    unsigned = rows.view(f"u{rows.itemsize}")  # negative values wrap
+    if unsigned[unsigned.argmax()] >= e.shape[0]:
+        raise IndexError(f"index runs from {rows.min()} to {rows.max()}, out of range for the {len(e)} rows of e")
+    return rows
+
+
 class _Launch:
     """What both passes start with."""
 
@@ -184,10 +193,7 @@ class _Launch:
         self.node_ptr, self.pair_ptr = node_ptr.numpy(), pair_ptr.numpy()
         self.pairs = int(self.pair_ptr[-1])
         self.cost = self.pairs * (4 + self.heads * (self.width + self.value_width) / 16)
-        rows = self.pair_ptr if index is None else index.numpy()
-        unsigned = rows.view(f"u{rows.itemsize}")  # negative values wrap
-        if index is not None and unsigned[unsigned.argmax()] >= e.shape[0]:
-            raise IndexError(f"index runs from {rows.min()} to {rows.max()}, out of range for the {len(e)} rows of e")
+        rows = self.pair_ptr if index is None else _checked_rows(index, e)
         self._types, self._drops = (q.dtype, None if index is None else index.dtype), seed is not None
         self._inputs = (
             self.node_ptr,
@@ -234,7 +240,7 @@ def backward(
         uses, groups = launch.pairs // d_e.shape[0], launch.heads // launch.group(_DIVIDED_LANES)
         # The fewest parts that give each thread as many groups of heads, or more if copies are cheap.
         worthwhile = min(uses, workers // math.gcd(workers, groups)) if uses < _USES_PER_COPY * workers else workers
-        parts = max(1, min(workers, worthwhile, 1 + _TABLE_COPY_BYTES // d_e.nbytes))
+        parts = max(1, min(worthwhile, 1 + _TABLE_COPY_BYTES // d_e.nbytes))
     most = _LANES if parts == workers else _DIVIDED_LANES
     group = launch.group(max(_CACHE_LINE_LANES, min(most, launch.heads * launch.width * parts // workers)))
     cuts, longest = (np.array([0, nodes]), 0) if parts == 1 else _cut(launch, parts)
@@ -242,9 +248,10 @@ def backward(
     sums = [
         like if in_place else empty((nodes + (parts - 1) * longest, *like.shape[1:]), summed) for like in (d_k, d_v)
     ]
-    arrays = [*map(memory, (*incoming, *outputs, d_q)), *map(cleared, sums), (cleared if indexed else memory)(d_e)]
+    key_sums, value_sums = map(cleared, sums)
     copies = empty((parts - 1, *d_e.shape), summed) if indexed and parts > 1 else None
-    arrays.append(arrays[-2][:0] if copies is None else cleared(copies))
+    tables = cleared(d_e) if indexed else memory(d_e), key_sums[:0] if copies is None else cleared(copies)
+    arrays = *map(memory, (*incoming, *outputs, d_q)), key_sums, value_sums, *tables
     launch.run(1, group, parts * (launch.heads // group), cuts, longest, *arrays)
     for copy in () if copies is None else copies:
         d_e += copy
