@@ -207,7 +207,7 @@ def _arrays(parts: Sequence[Tensor]) -> tuple[Array, ...]:
 
 def _run(stage: int, x: Sequence[Tensor], norm: Tensor | None, outs: int, size: int, measured: bool) -> Any:
     """The number of tasks, and a function that runs them."""
-    (rows, in_width), cost = x[0].shape, (1 + stage) * x[0].numel() * len(x) * size / 100
+    (rows, in_width), cost = x[0].shape, (1 + stage) * x[0].numel() * len(x) * size / 35
     tasks = min(_TASKS_PER_THREAD * threads.count_for(cost), ceil_div(rows, _BLOCK))
     own = _kernels(len(x), in_width, outs, size // outs, norm is not None, measured)[stage]
     table = _NONE if norm is None else _padded(norm.numpy(), len(x)).ravel()

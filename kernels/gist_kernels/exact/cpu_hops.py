@@ -112,5 +112,5 @@ def search(graphs: Packed, k: int, max_nodes: int) -> Hops:
     rows = int(row_ptr[-1])
     hops = Hops(panel_ptr, row_ptr, np.empty(rows * PANEL, np.uint8), np.zeros(panel_ptr[-1] * k * PANEL, counted))
     lists = node_ptr, graphs.arc_ptr.numpy(), graphs.neighbour.numpy()
-    threads.run(_kernel(k, counted), ceil_div(rows, _ROWS_PER_TASK), 4 * k * rows, *lists, *hops)
+    threads.run(_kernel(k, counted), ceil_div(rows, _ROWS_PER_TASK), 9 * k * rows, *lists, *hops)
     return hops

@@ -192,7 +192,7 @@ class _Launch:
         (self.nodes, self.heads, self.width), self.value_width = q.shape, v.shape[2]
         self.node_ptr, self.pair_ptr = node_ptr.numpy(), pair_ptr.numpy()
         self.pairs = int(self.pair_ptr[-1])
-        self.cost = self.pairs * (4 + self.heads * (self.width + self.value_width) / 16)
+        self.cost = self.pairs * (7 + self.heads * (self.width + self.value_width) / 4)
         rows = self.pair_ptr if index is None else _checked_rows(index, e)
         self._types, self._drops = (q.dtype, None if index is None else index.dtype), seed is not None
         self._inputs = (

@@ -18,8 +18,8 @@ import torch
 from gist_kernels.host.jit import Kernel
 from gist_kernels.host.tasks import task_queue
 
-# Each further thread must have this many nanoseconds of work to repay waking it.
-_WORK_PER_THREAD = 60_000
+# Threads take turns with the GIL to enter a kernel, so each delays the call by about this many nanoseconds.
+_START_COST = 28_000
 _TeamFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 _start_team: Any = None
@@ -54,8 +54,8 @@ def _on_threads(work: Callable[[Any], None], threads: int) -> None:
 
 
 def count_for(nanoseconds: float) -> int:
-    """How many threads this much work repays."""
-    return max(1, min(torch.get_num_threads(), int(nanoseconds // _WORK_PER_THREAD)))
+    """How many threads this much work repays: work / n + n · start is least at this root."""
+    return max(1, min(torch.get_num_threads(), int((nanoseconds / _START_COST) ** 0.5)))
 
 
 def run(kernel: Kernel, tasks: int, nanoseconds: float, *arguments: Any) -> None:

@@ -225,7 +225,7 @@ def build(graphs: Packed, sketch: Sketch) -> None:
         threads.run(
             spread,
             ceil_div(nodes, _NODES_PER_TASK),
-            (3 * nodes + len(graphs.neighbour)) * hashes / 10,
+            (3 * nodes + len(graphs.neighbour)) * hashes / 5,
             hop,
             graphs.node_ptr.numpy(),
             graphs.batch.numpy(),

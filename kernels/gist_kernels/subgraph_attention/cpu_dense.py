@@ -308,7 +308,7 @@ def _run(problem: Problem, stage: int, log_totals: Array, *arguments: object) ->
     threads.run(
         _kernels(q.dtype, problem.att is not None, problem.seed is not None)[stage],
         tasks,
-        cost * (shape[1] + shape[2] + 8) / 100,
+        cost * (1 + stage) * (padded_width(shape[1]) + padded_width(shape[2]) + 8) / 25,
         cuts,
         unit_ptr,
         row_ptr,

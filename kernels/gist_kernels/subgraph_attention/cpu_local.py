@@ -44,7 +44,7 @@ def _runner(problem: Problem, log_totals: Array) -> Callable[..., None]:
         items = len(ptr) - 1
         layout = lines or (whole := np.array([0, items]), whole, False)
         visits = int(layout[0][-1]) * (1 + len(other) / max(items, 1))
-        cost = visits * (4 + heads * (width + value_width) / 16)
+        cost = visits * (8 + heads * (width + value_width) / 8)
         threads.run(kernels[stage], ceil_div(items, ITEMS_PER_TASK), cost, *layout, ptr, other, *inputs, *arguments)
 
     return run

@@ -27,7 +27,7 @@ def transposed(values: Lanes, rows: int) -> Lanes:
     return values
 
 
-@numba.njit(forceinline=True)
+@numba.extending.register_jitable(forceinline=True)
 def padded_width(width: int) -> int:
     return (width + DIMS - 1) // DIMS * DIMS
 
