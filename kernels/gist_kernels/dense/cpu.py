@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from gist_kernels.host import threads
-from gist_kernels.host.buffers import Array, empty, flat, scratch
+from gist_kernels.host.buffers import Array, empty, flat, scratch, unwritten
 from gist_kernels.host.jit import HAS_AVX512, Kernel, kernel
 from gist_kernels.host.lanes import Buffer, Lanes, macro
 from gist_kernels.host.simd import (
@@ -36,6 +36,7 @@ from gist_kernels.sizes import ceil_div
 # A tile of the product fills half of the vector registers.
 _ROWS, _COLUMNS = (8, 32) if HAS_AVX512 else (4, 16)
 _TILE, _BLOCK, _TASKS_PER_THREAD = _ROWS * _COLUMNS, 64, 4
+_CACHE_LINE = 16
 _NONE = np.empty(0, np.float32)
 
 
@@ -72,6 +73,12 @@ def _padded_width(width: int) -> int:
     return (width + _COLUMNS - 1) // _COLUMNS * _COLUMNS
 
 
+@numba.extending.register_jitable(forceinline=True)
+def _pitch(size: int) -> int:
+    """The distance between a block's rows: an odd number of cache lines, so that a column uses all the cache's sets."""
+    return size | _CACHE_LINE
+
+
 @numba.njit(forceinline=True)
 def _activate(x: tuple, width: int, first: int, rows: int, normed: bool, norm: Array, block: Array) -> None:
     step = _padded_width(width)
@@ -82,7 +89,7 @@ def _activate(x: tuple, width: int, first: int, rows: int, normed: bool, norm: A
                 values = load_first(source, (first + row) * width + column, _COLUMNS, _used(width, column))
                 if normed:
                     values = maximum(filled(norm, 0.0, _COLUMNS), _affine(values, norm, at, size))
-                store(block, row * size + at, values)
+                store(block, row * _pitch(size) + at, values)
 
 
 @cache
@@ -90,12 +97,13 @@ def _kernels(ins: int, in_width: int, outs: int, out_width: int, normed: bool, m
     variant = (_TILE, ins, in_width, outs, out_width, normed, measured)
     in_step, out_step = _padded_width(in_width), _padded_width(out_width)
     in_size, out_size = ins * in_step, outs * out_step
+    in_pitch, out_pitch = _pitch(in_size), _pitch(out_size)
 
     @kernel(*variant)
     def multiply(
         queue: Array, cuts: Array, x: tuple, norm: Array, turned: Array, bias: Array, z: tuple, moments: Array
     ) -> None:
-        block, result = scratch(_BLOCK * in_size, np.float32), scratch(_TILE, np.float32)
+        block, result = scratch(_BLOCK * in_pitch, np.float32), scratch(_TILE, np.float32)
         for task in claimed(queue):
             for first in range(cuts[task], cuts[task + 1], _BLOCK):
                 rows = min(_BLOCK, cuts[task + 1] - first)
@@ -104,7 +112,8 @@ def _kernels(ins: int, in_width: int, outs: int, out_width: int, normed: bool, m
                     target, column = z[at // out_step], at % out_step
                     total = squares = filled(moments, 0.0, _COLUMNS)
                     for top in range(0, rows, _ROWS):
-                        store(result, 0, _product(block, top * in_size, in_size, 1, turned, at, out_size, in_size))
+                        product = _product(block, top * in_pitch, in_pitch, 1, turned, at * in_size, _COLUMNS, in_size)
+                        store(result, 0, product)
                         for row in range(top, min(top + _ROWS, rows)):
                             values = load(result, (row - top) * _COLUMNS, _COLUMNS) + load(bias, at, _COLUMNS)
                             place = (first + row) * out_width + column
@@ -137,7 +146,7 @@ def _kernels(ins: int, in_width: int, outs: int, out_width: int, normed: bool, m
         d_bias: Array,
         d_norm: Array,
     ) -> None:
-        block, d_z = scratch(_BLOCK * in_size, np.float32), scratch(_BLOCK * out_size, np.float32)
+        block, d_z = scratch(_BLOCK * in_pitch, np.float32), scratch(_BLOCK * out_pitch, np.float32)
         result = scratch(_TILE, np.float32)
         for task in claimed(queue):
             for first in range(cuts[task], cuts[task + 1], _BLOCK):
@@ -152,22 +161,25 @@ def _kernels(ins: int, in_width: int, outs: int, out_width: int, normed: bool, m
                         if measured:
                             own = load_first(saved, place, _COLUMNS, _used(out_width, column))
                             values += _affine(own, through_moments, at, out_size)
-                        store(d_z, row * out_size + at, values)
+                        store(d_z, row * out_pitch + at, values)
                         total += values
                     add_to(d_bias, task * out_size + at, total)
                 for at in range(0, in_size, _COLUMNS):
                     source, target, column = x[at // in_step], d_x[at // in_step], at % in_step
                     for top in range(0, out_size if learns else 0, _ROWS):
                         place = ((task * in_size + at) * out_size) + top * _COLUMNS
-                        add_to(d_weight, place, _product(d_z, top, 1, out_size, block, at, in_size, rows))
+                        add_to(d_weight, place, _product(d_z, top, 1, out_pitch, block, at, in_pitch, rows))
                     d_scale = d_shift = filled(block, 0.0, _COLUMNS)
                     for top in range(0, rows if passes_on else 0, _ROWS):
-                        store(result, 0, _product(d_z, top * out_size, out_size, 1, weight, at, in_size, out_size))
+                        product = _product(
+                            d_z, top * out_pitch, out_pitch, 1, weight, at * out_size, _COLUMNS, out_size
+                        )
+                        store(result, 0, product)
                         for row in range(top, min(top + _ROWS, rows)):
                             values = load(result, (row - top) * _COLUMNS, _COLUMNS)
                             place = (first + row) * in_width + column
                             if normed:
-                                values = where(load(block, row * in_size + at, _COLUMNS) > 0.0, values, 0.0)
+                                values = where(load(block, row * in_pitch + at, _COLUMNS) > 0.0, values, 0.0)
                                 own = load_first(source, place, _COLUMNS, _used(in_width, column))
                                 d_scale, d_shift = d_scale + values * _centred(own, norm, at), d_shift + values
                                 values *= load(norm, in_size + at, _COLUMNS)
@@ -194,6 +206,14 @@ def _padded(values: Array, parts: int) -> Array:
     padded = np.zeros((*rows, parts, _padded_width(width)), values.dtype)
     padded[..., :width] = values.reshape(*rows, parts, width)
     return padded.reshape(*rows, -1)
+
+
+def _panels(matrix: Array) -> Array:
+    """[rows, columns] as strips one vector wide, each contiguous, from the start of a cache line."""
+    strips = matrix.reshape(len(matrix), -1, _COLUMNS).swapaxes(0, 1)
+    panels = unwritten(matrix.size, np.float32)
+    panels.reshape(strips.shape)[:] = strips
+    return panels
 
 
 def _trimmed(values: Array, parts: int, width: int) -> Array:
@@ -228,7 +248,7 @@ def forward(
     turned = _padded(_padded(weight.numpy(), len(x)).T, outs)
     z = [empty((rows, size // outs), torch.float32) for _ in range(outs)]
     sums, moments = np.zeros((tasks * measured, 2, turned.shape[1])), np.zeros((2, size), np.float32)
-    run(turned.ravel(), _padded(bias.numpy(), outs), _arrays(z), sums.ravel())
+    run(_panels(turned), _padded(bias.numpy(), outs), _arrays(z), sums.ravel())
     if measured:
         with np.errstate(all="ignore"):
             mean, square = _trimmed(sums.sum(0), outs, size // outs) / rows
@@ -264,7 +284,7 @@ def backward(
     panels = weight.new_zeros((tasks, in_size // _COLUMNS, out_size, _COLUMNS))
     biases, norms = np.zeros((tasks, out_size), np.float32), np.zeros((tasks, 2, in_size), np.float32)
     sums = flat(panels), biases.ravel(), norms.ravel()
-    run(whole.ravel(), z, incoming, through_moments, _arrays(d_x), learns, passes_on, *sums)
+    run(_panels(whole), z, incoming, through_moments, _arrays(d_x), learns, passes_on, *sums)
     d_weight = panels.sum(0).numpy().swapaxes(0, 1).reshape(out_size, in_size)
     d_weight = _trimmed(_trimmed(d_weight, ins, in_width).T, outs, width).T
     d_bias, d_norm = _trimmed(biases.sum(0), outs, width), None
