@@ -9,6 +9,7 @@ import torch
 from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selective_checkpoint_contexts
 
 import gist_triton as gt
+from gist_kernels.subgraph_attention import cpu_batch, cpu_local
 from gist_triton.nn import dense
 from gist_triton.ops.backend import kernels, uses_triton
 
@@ -181,6 +182,34 @@ def test_a_large_graph_with_wide_heads(device, threads, kind):
     expected = outcome(conv.double(), x.double(), edge_index)
     for ours, truth in zip((found[0], *found[1]), (expected[0], *expected[1]), strict=True):
         assert (ours - truth).abs().max() < 1e-4 * truth.abs().max().clamp(min=1)
+
+
+@both_layers
+@pytest.mark.parametrize("options", [{}, {"edge_dim": 2, "add_self_loops": False}], ids=["plain", "terms"])
+@pytest.mark.parametrize(("bridge", "one_pass"), [([], True), ([3, 70], True), ([70, 3], True), ([0, 1499], False)])
+def test_a_batch_takes_one_backward_pass_unless_its_graphs_are_joined(
+    monkeypatch, threads, kind, options, bridge, one_pass
+):
+    routes, decide = [], cpu_local._takes_one_pass
+    monkeypatch.setattr(cpu_local, "_takes_one_pass", lambda problem: routes.append(decide(problem)) or routes[-1])
+    threads(3)
+    sizes = torch.tensor([1, 7, 40, 2, 100] * 10)
+    blocks = [first + torch.randint(n, (2, 3 * n)) for first, n in zip(sizes.cumsum(0) - sizes, sizes, strict=True)]
+    edge_index = torch.cat([*blocks, torch.tensor(bridge, dtype=torch.int64).view(2, len(bridge) // 2)], 1)
+    edge_attr = features(edge_index.shape[1], 2, "cpu").double() if options else None
+    assert_same(kind(3, 5, 2, **options).double(), features(1500, 3, "cpu").double(), edge_index, edge_attr)
+    assert routes == [one_pass]
+
+
+@both_layers
+def test_both_backward_routes_drop_the_same_weights(monkeypatch, kind):
+    fused, x, runs = gt.accelerate(kind(3, 5, 2, dropout=0.4)), features(60, 3, "cpu"), []
+    edge_index = (EDGES[:, None] + 6 * torch.arange(10)[:, None]).flatten(1)
+    for few_arcs in (1000, 0):
+        monkeypatch.setattr(cpu_batch, "_FEW_ARCS", few_arcs)
+        torch.manual_seed(1)
+        runs.append(outcome(fused, x, edge_index))
+    torch.testing.assert_close(*runs)
 
 
 @pytest.mark.compiled

@@ -33,11 +33,14 @@ def _closed_runs(ptr: Array, source: Array, reverse_ptr: Array, target: Array, m
     return cuts[: runs + 1]
 
 
-def axis_of_batch(problem: Problem) -> Axis | None:
-    """A plain graph as a bag with one copy of each run, if the runs are small."""
+def as_bag_if_batched(problem: Problem) -> Problem:
+    """The same attention. A plain graph of small runs becomes a bag with one copy of each."""
     arcs = problem.arcs
-    if arcs is None or problem.q.shape[0] != problem.k.shape[0]:
-        return None
+    if problem.axis is not None or arcs is None or problem.q.shape[0] != problem.k.shape[0]:
+        return problem
     lists = arcs.ptr.numpy(), arcs.source.numpy(), arcs.reverse_ptr.numpy(), arcs.reverse_target.numpy()
     cuts = _closed_runs(*lists, max(_FEW_ARCS, int(_SMALL_SHARE * len(lists[1]))))
-    return Axis(ptr := torch.from_numpy(cuts), ptr, ptr, False) if len(cuts) else None
+    if len(cuts) == 0:
+        return problem
+    ptr = torch.from_numpy(cuts)
+    return problem._replace(axis=Axis(ptr, ptr, ptr[:0], False))

@@ -9,7 +9,7 @@ from gist_kernels.host import threads
 from gist_kernels.host.attention import add_parts, dropout_arguments, memory
 from gist_kernels.host.buffers import Array
 from gist_kernels.sizes import ceil_div
-from gist_kernels.subgraph_attention.cpu_batch import axis_of_batch
+from gist_kernels.subgraph_attention.cpu_batch import as_bag_if_batched
 from gist_kernels.subgraph_attention.cpu_local_kernels import ITEMS_PER_TASK, stages
 from gist_kernels.subgraph_attention.cpu_walk import FEW_COPIES
 from gist_kernels.subgraph_attention.problem import Gradients, Problem
@@ -69,13 +69,12 @@ def _takes_one_pass(problem: Problem) -> bool:
 
 
 def backward(problem: Problem, grad: Tensor, log_totals: Tensor, into: Gradients) -> None:
+    problem = as_bag_if_batched(problem)
     assert problem.arcs is not None
-    one_pass = _takes_one_pass(problem)
-    if problem.axis is None and problem.q.itemsize >= 4 and (axis := axis_of_batch(problem)):
-        problem, one_pass = problem._replace(axis=axis), True
     logs, d_k = memory(log_totals), memory(into.k)
     run, d_att = _runner(problem, logs), logs[:0] if into.att is None else memory(into.att)
     att_parts = np.zeros((ceil_div(problem.arcs.ptr.shape[0] - 1, ITEMS_PER_TASK), len(d_att)), d_att.dtype)
+    one_pass = _takes_one_pass(problem)
     means = logs[:0] if one_pass else np.empty_like(logs)
     saved = problem.arcs.reverse_arc.numpy(), memory(grad), grad.stride(0), logs, means
     d_v, d_terms = d_k[:0] if into.v is None else memory(into.v), logs[:0] if into.terms is None else memory(into.terms)
