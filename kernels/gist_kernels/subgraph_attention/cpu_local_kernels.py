@@ -35,7 +35,7 @@ from gist_kernels.host.simd import (
 from gist_kernels.host.slots import prefetch_slots, read_slots
 from gist_kernels.host.tasks import claimed
 from gist_kernels.sizes import next_power_of_two
-from gist_kernels.subgraph_attention.cpu_walk import CHUNK, MOST_SLOTS, SPARE, clear, empty_chunk, fill, start
+from gist_kernels.subgraph_attention.cpu_walk import CHUNK, MOST_SLOTS, SPARE, clear, empty_chunk, fill, lead, start
 
 # Where there are terms, a task takes every copy of its items, so it alone writes the gradient of their arcs' terms.
 ITEMS_PER_TASK = 32
@@ -277,14 +277,15 @@ def stages(
                                 store(d_scores, at, (load(d_scores, at, compared) - mean) * load(weights, at, compared))
                             if not one_pass:
                                 store(means, entry(chunk.rows, row) * heads + head, mean)
+                    soon, later = lead(walk, across, _AHEAD), lead(walk, across, rows)
                     for row in range(rows):
                         own, first, last = entry(chunk.rows, row), entry(chunk.ptr, row), entry(chunk.ptr, row + 1)
-                        prefetch(d_own, (own + _AHEAD) * row_lanes, fetched)
+                        prefetch(d_own, (own + soon) * row_lanes, fetched)
                         if by_key:
-                            prefetch(k, (own + rows) * k_stride, fetched)
+                            prefetch(k, (own + later) * k_stride, fetched)
                         else:
-                            prefetch(q, (own + rows) * q_stride, fetched)
-                            prefetch(grad, (own + rows) * grad_stride, value_fetched)
+                            prefetch(q, (own + later) * q_stride, fetched)
+                            prefetch(grad, (own + later) * grad_stride, value_fetched)
                         for head in range(0, heads, summed):
                             at, value_at = head * width, head * value_width
                             own_sum = att_sum = filled(att, 0.0, lanes)

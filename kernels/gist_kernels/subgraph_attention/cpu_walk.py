@@ -80,6 +80,12 @@ def _advance(walk: Walk, run: tuple, row_ptr: Array, item_ptr: Array) -> Walk:
 
 
 @numba.njit(forceinline=True)
+def lead(walk: Walk, across: bool, rows: int) -> int:
+    """How far along in memory the walk will be after about this many rows."""
+    return (rows + walk.copies - 1) // walk.copies * walk.step if across and walk.copies else rows
+
+
+@numba.njit(forceinline=True)
 def clear(array: Array, stride: int, walk: Walk, run: tuple, row_ptr: Array, item_ptr: Array) -> None:
     """Zero the rows that lie ahead of a walk of whole copies, from its start."""
     while walk.copies:
