@@ -126,6 +126,18 @@ def test_both_backward_routes(device, threads, pattern, one_pass, monkeypatch):
     Case(pattern, graphs).check(device)
 
 
+def test_lv_divides_copies_into_long_uneven_blocks(threads, monkeypatch):
+    threads(3)
+    graphs = [sparse(n) for n in (70, 5, 100, 33, 120, 64)]
+    case, runs = Case("Lv", graphs), []
+    for one_pass in (True, False):
+        monkeypatch.setattr(cpu_local, "_takes_one_pass", lambda problem, chosen=one_pass: chosen)
+        inputs = [case.inputs[name].detach().requires_grad_() for name in ("q", "k", "v", "att")]
+        out = gt.subgraph_attention(*inputs[:3], case.bag, "Lv", att=inputs[3])
+        runs.append(torch.autograd.grad(out.square().sum(), inputs))
+    torch.testing.assert_close(*runs)
+
+
 @pytest.mark.parametrize("one_pass", [True, False])
 @pytest.mark.parametrize("pattern", ["Gs", "Gv", "G"])
 def test_short_groups_go_through_a_neighbour_list(threads, pattern, one_pass, monkeypatch):

@@ -16,6 +16,8 @@ CHUNK = 192
 SPARE, MOST_SLOTS = 32, 4
 # Tasks share a graph's copies in blocks, so that they seldom write to one cache line.
 FEW_COPIES = 4
+# Across, a block of few copies is many short pieces of memory, so the whole bag has only about this many.
+_BLOCKS_ACROSS = 64
 
 
 class Walk(NamedTuple):
@@ -48,8 +50,9 @@ def _enter(graph: int, begin: int, run: tuple, row_ptr: Array, item_ptr: Array) 
         step, copy_step = (copies, 1) if across else (1, length)
         origin = row_ptr[graph] - first * step
         if whole_copies and copies:
-            blocks = (copies + FEW_COPIES - 1) // FEW_COPIES
-            low, high = (begin - first) * blocks // length * FEW_COPIES, (end - first) * blocks // length * FEW_COPIES
+            block = max(FEW_COPIES, row_ptr[-1] // (_BLOCKS_ACROSS * length) if across else 0)
+            blocks = (copies + block - 1) // block
+            low, high = (begin - first) * blocks // length * block, (end - first) * blocks // length * block
             origin, copies = origin + low * copy_step, min(high, copies) - low
             begin, end = first, first + length
         if copies:
