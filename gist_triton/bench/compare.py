@@ -22,8 +22,34 @@ def _copy_gb_per_s(device: torch.device, small: bool) -> float:
     return measure.copy_bandwidth(device, 1 << (24 if small else 29)) / 1e9
 
 
-def _figures(call: Call, device: torch.device, budget: float) -> dict[str, float]:
-    return {"ms": 1e3 * measure.seconds(call, device, budget), "peak_mb": measure.peak_bytes(call, device) / 1e6}
+def _measured(contest: Contest, device: torch.device, budget: float) -> dict[str, Any]:
+    """A call slower than `budget` is timed once and let go, since it may hold much memory. The rest take turns."""
+    quick: list[tuple[Call, dict[str, Any], str]] = []
+
+    def enter(call: Call, figures: dict[str, Any], key: str = "ms") -> dict[str, Any]:
+        figures[key] = 1e3 * measure.seconds(call, device, 0)
+        if key == "ms":
+            figures["peak_mb"] = measure.peak_bytes(call, device) / 1e6
+        if figures[key] < 1e3 * budget:
+            quick.append((call, figures, key))
+        return figures
+
+    result = enter(contest.ours, {})
+    result["baselines"] = {}
+    for key, call in (("prepared_ms", contest.prepared), ("floor_ms", contest.floor)):
+        if call is not None:
+            enter(call, result, key)
+    for label, build in contest.baselines.items():
+        try:
+            gc.collect()
+            torch.cuda.empty_cache()
+            result["baselines"][label] = enter(build(), {})
+        except Exception as error:
+            result["baselines"][label] = {"error": repr(error)[:300]}
+    times = measure.in_turns([call for call, _, _ in quick], device, budget)
+    for (_, figures, key), time in zip(quick, times, strict=True):
+        figures[key] = 1e3 * time
+    return result
 
 
 def _set_up(case: Case, device: torch.device, small: bool, baselines: str | None) -> Contest:
@@ -57,21 +83,10 @@ def compare(
     device = torch.device(device_name)
     contest, threads = _set_up(case, device, small, baselines), torch.get_num_threads()
     torch.set_num_threads(contest.threads or threads)
-    result: dict[str, Any] = {**_figures(contest.ours, device, budget), "baselines": {}}
-    if contest.prepared is not None:
-        result["prepared_ms"] = 1e3 * measure.seconds(contest.prepared, device, budget)
+    result = _measured(contest, device, budget)
     if contest.least_bytes:
         result["gb_per_s"] = contest.least_bytes / result.get("prepared_ms", result["ms"]) / 1e6
         result["bandwidth_share"] = result["gb_per_s"] / _copy_gb_per_s(device, small)
-    if contest.floor is not None:
-        result["floor_ms"] = 1e3 * measure.seconds(contest.floor, device, budget)
-    for label, build in contest.baselines.items():
-        try:
-            gc.collect()
-            torch.cuda.empty_cache()
-            result["baselines"][label] = _figures(build(), device, budget)
-        except Exception as error:
-            result["baselines"][label] = {"error": repr(error)[:300]}
     torch.set_num_threads(threads)
     return result
 

@@ -6,10 +6,12 @@ import platform
 import re
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
+
+_TURNS = 7
 
 
 def finish(device: torch.device) -> None:
@@ -17,16 +19,33 @@ def finish(device: torch.device) -> None:
         torch.cuda.synchronize(device)
 
 
+def _timed(call: Callable[[], object], device: torch.device) -> float:
+    finish(device)
+    start = time.perf_counter()
+    call()
+    finish(device)
+    return time.perf_counter() - start
+
+
 def seconds(call: Callable[[], object], device: torch.device, budget: float = 1.0) -> float:
     """The median wall time of calls made for about `budget` seconds, after a first one that may compile."""
     times: list[float] = []
     while len(times) < 2 or (sum(times[1:]) < budget and len(times) < 500) or (len(times) < 6 and times[-1] < budget):
-        finish(device)
-        start = time.perf_counter()
-        call()
-        finish(device)
-        times.append(time.perf_counter() - start)
+        times.append(_timed(call, device))
     return statistics.median(times[1:])
+
+
+def in_turns(calls: Sequence[Callable[[], object]], device: torch.device, budget: float) -> list[float]:
+    """Each warm call's median time over about `budget` seconds. Turns give all the same machine load and heap."""
+
+    def turn(call: Callable[[], object]) -> float:
+        times = [_timed(call, device)]
+        while sum(times) < budget / _TURNS and len(times) < 100:
+            times.append(_timed(call, device))
+        return statistics.median(times)
+
+    rounds = [[turn(call) for call in calls] for _ in range(_TURNS)]
+    return [statistics.median(own) for own in zip(*rounds, strict=True)]
 
 
 def _status(field: str) -> int:

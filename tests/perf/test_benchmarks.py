@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,11 +13,11 @@ import gist_triton as gt
 from tests.support import ROOT
 
 pytest.importorskip("torch_geometric")
-from gist_triton.bench import workloads
+from gist_triton.bench import measure, workloads
 from gist_triton.bench.baselines.attention import flex
 from gist_triton.bench.cases import CASES, SWEEP
 from gist_triton.bench.compare import compare
-from gist_triton.bench.contest import Mode
+from gist_triton.bench.contest import Contest, Mode
 from gist_triton.cli.main import main
 from perf.check import Worker
 
@@ -63,6 +64,20 @@ def test_the_gpu_check_runs_on_a_cpu(tmp_path, monkeypatch):
     assert results["machine"]["copy_gb_per_s"] > 0
     assert results["cases"]["sketch-zinc128"]["baselines"]["compiled torch"]["ms"] > 0
     assert "| exact-zinc128 |" in done.stdout
+
+
+def test_a_machine_that_slows_down_leaves_the_ratios_alone(monkeypatch):
+    clock, slow_calls = [0.0], []
+    monkeypatch.setattr(measure, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(measure, "peak_bytes", lambda call, device: 0)
+
+    def costing(seconds):
+        return lambda: clock.__setitem__(0, clock[0] + seconds * (1 if clock[0] < 4.2 else 2))
+
+    baselines = {"slow": lambda: lambda: slow_calls.append(costing(2)()), "quick": lambda: costing(0.003)}
+    result = compare(lambda mode: Contest(costing(0.001), baselines), "cpu", True, 0.3)
+    assert result["baselines"]["quick"]["ms"] / result["ms"] == pytest.approx(3)
+    assert (result["baselines"]["slow"]["ms"], len(slow_calls)) == (pytest.approx(2000), 2)
 
 
 def test_the_gpu_check_carries_on_past_a_crash():
