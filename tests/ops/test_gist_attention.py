@@ -101,6 +101,14 @@ def test_scores_of_ten_thousand(device):
     case.check(device, score_size=1e4)
 
 
+@pytest.mark.parametrize("shape", [(1, 4, 4), (3, 5, 2), (8, 8, 8)], ids=str)
+def test_scores_that_climb_at_each_heads_own_pace(shape):
+    case = Case((40,), shape, table_rows=4)
+    case.inputs["e"] = 1 + 0.01 * case.inputs["e"]
+    case.inputs["k"] += torch.arange(40)[:, None, None] * torch.linspace(1.5, -0.5, shape[0])[:, None]
+    case.check("cpu", score_size=200)
+
+
 @pytest.mark.compiled
 @pytest.mark.parametrize("table_rows", [None, 50, 200_000])
 @pytest.mark.parametrize("count", [2, 7])

@@ -23,17 +23,30 @@ from gist_kernels.host.attention import (
     log_total,
     memory,
     read,
-    softmax_step,
     write,
 )
 from gist_kernels.host.buffers import Array, empty
 from gist_kernels.host.jit import Kernel, kernel
-from gist_kernels.host.simd import add_to, counting, exp, filled, load, prefetch, repeat, run_sums, store
+from gist_kernels.host.simd import (
+    add_to,
+    any_true,
+    counting,
+    exp,
+    filled,
+    load,
+    maximum,
+    prefetch,
+    repeat,
+    run_sums,
+    store,
+)
 from gist_kernels.host.tasks import claimed
 from gist_kernels.sizes import ceil_div
 
 _NODES_PER_TASK = 16
 _PAIRS_AHEAD = 6
+# Forward rescales its sums only when a score passes their reference by this much, which seldom happens.
+_HEADROOM = 8.0
 _TABLE_COPY_BYTES = 64 << 20
 # Where a row of the table has fewer pairs than this for each copy, dividing the heads costs less.
 _USES_PER_COPY = 8
@@ -78,7 +91,7 @@ def _kernels(
                 for head in range(0, heads, group):
                     at, value_at = head * width, head * value_width
                     query = read(q, u * q_stride + at, lanes)
-                    highest, total = filled(log_totals, LOWEST, group), filled(log_totals, 0.0, group)
+                    reference, total = filled(log_totals, LOWEST, group), filled(log_totals, 0.0, group)
                     summed, pair_summed = filled(log_totals, 0.0, value_lanes), filled(log_totals, 0.0, lanes)
                     for w in range(first, last):
                         row = origin + w
@@ -88,16 +101,22 @@ def _kernels(
                             )
                             row = index[np.uint64(row)]
                         z = (query + read(k, w * k_stride + at, lanes)) * read(e, row * e_stride + at, lanes)
-                        highest, decay, weight = softmax_step(highest, run_sums(z, group) * scale)
-                        total = total * decay + weight
+                        score = run_sums(z, group) * scale
+                        if any_true(score - reference > _HEADROOM):
+                            decay = exp(reference - maximum(score, reference))
+                            reference, total = maximum(score, reference), total * decay
+                            summed *= repeat(decay, value_width)
+                            pair_summed *= repeat(decay, width)
+                        weight = exp(score - reference)
+                        total += weight
                         if drops:
                             weight = dropped(weight, dropout, u, counting(q, head, 1, group), w - first)
                         value = read(v, w * v_stride + value_at, value_lanes)
-                        summed = summed * repeat(decay, value_width) + repeat(weight, value_width) * value
-                        pair_summed = pair_summed * repeat(decay, width) + repeat(weight, width) * z
+                        summed += repeat(weight, value_width) * value
+                        pair_summed += repeat(weight, width) * z
                     write(values, u * heads * value_width + value_at, summed * repeat(1.0 / total, value_width))
                     write(pair_values, u * heads * width + at, pair_summed * repeat(1.0 / total, width))
-                    store(log_totals, u * heads + head, log_total(highest, total))
+                    store(log_totals, u * heads + head, log_total(reference, total))
 
     @kernel(*variant)
     def differentiate(

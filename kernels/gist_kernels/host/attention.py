@@ -11,7 +11,7 @@ from torch import Tensor
 from gist_kernels.dropout import STEP, threshold_and_gain
 from gist_kernels.host.buffers import Array
 from gist_kernels.host.lanes import Buffer, Lanes, macro
-from gist_kernels.host.simd import exp, load, load_first, maximum, mix, store, store_first, where
+from gist_kernels.host.simd import load, load_first, mix, store, store_first, where
 from gist_kernels.sizes import next_power_of_two
 
 # Numba has no half types, so their bits travel as these.
@@ -105,14 +105,6 @@ def write(array: Buffer, offset: Any, values: Lanes) -> None:
 @macro
 def write_first(array: Buffer, offset: Any, values: Lanes, used: Any) -> None:
     store_first(array, offset, _narrowed(values, array.dtype), used)
-
-
-@macro
-def softmax_step(highest: Lanes, scores: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """The new running maximum, the factor for what is summed so far, and the new weight: one of the two is 1."""
-    rises = scores > highest
-    smaller = exp(where(rises, highest - scores, scores - highest))
-    return maximum(scores, highest), where(rises, smaller, 1.0), where(rises, 1.0, smaller)
 
 
 @macro

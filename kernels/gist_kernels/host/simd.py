@@ -152,6 +152,11 @@ def mask_bits(mask: Lanes) -> Lanes:
 
 
 @macro
+def any_true(mask: Lanes) -> Lanes:
+    return count_true(mask.pick(min(lane, mask.count - 1) for lane in range(next_power_of_two(mask.count)))) > 0
+
+
+@macro
 def count_true(mask: Lanes) -> Lanes:
     """The mask must have a power-of-two number of lanes."""
     width = min(mask.count, 64)
