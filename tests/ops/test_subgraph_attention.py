@@ -129,12 +129,10 @@ def test_both_backward_routes(device, threads, pattern, one_pass, monkeypatch):
 def test_lv_divides_copies_into_long_uneven_blocks(threads, monkeypatch):
     threads(3)
     graphs = [sparse(n) for n in (70, 5, 100, 33, 120, 64)]
-    case, runs = Case("Lv", graphs), []
+    case, runs = Case("Lv", graphs, terms=False), []
     for one_pass in (True, False):
         monkeypatch.setattr(cpu_local, "_takes_one_pass", lambda problem, chosen=one_pass: chosen)
-        inputs = [case.inputs[name].detach().requires_grad_() for name in ("q", "k", "v", "att")]
-        out = gt.subgraph_attention(*inputs[:3], case.bag, "Lv", att=inputs[3])
-        runs.append(torch.autograd.grad(out.square().sum(), inputs))
+        runs.append(results(case.ours, case.inputs))
     torch.testing.assert_close(*runs)
 
 

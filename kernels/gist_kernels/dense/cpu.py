@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from gist_kernels.host import threads
-from gist_kernels.host.buffers import Array, empty, flat, scratch, unwritten
+from gist_kernels.host.buffers import CACHE_LINE_LANES, Array, empty, flat, scratch, unwritten
 from gist_kernels.host.jit import HAS_AVX512, Kernel, kernel
 from gist_kernels.host.lanes import Buffer, Lanes, macro
 from gist_kernels.host.simd import (
@@ -36,7 +36,6 @@ from gist_kernels.sizes import ceil_div
 # A tile of the product fills half of the vector registers.
 _ROWS, _COLUMNS = (8, 32) if HAS_AVX512 else (4, 16)
 _TILE, _BLOCK, _TASKS_PER_THREAD = _ROWS * _COLUMNS, 64, 4
-_CACHE_LINE = 16
 _NONE = np.empty(0, np.float32)
 
 
@@ -76,7 +75,7 @@ def _padded_width(width: int) -> int:
 @numba.extending.register_jitable(forceinline=True)
 def _pitch(size: int) -> int:
     """The distance between a block's rows: an odd number of cache lines, so that a column uses all the cache's sets."""
-    return size | _CACHE_LINE
+    return size | CACHE_LINE_LANES
 
 
 @numba.njit(forceinline=True)
@@ -199,10 +198,10 @@ def _kernels(ins: int, in_width: int, outs: int, out_width: int, normed: bool, m
 
 
 def _padded(values: Array, parts: int) -> Array:
-    """[..., parts · width], contiguous, with each part padded to whole vectors."""
+    """[..., parts · width], with each part padded to whole vectors."""
     rows, width = values.shape[:-1], values.shape[-1] // parts
     if width % _COLUMNS == 0:
-        return np.ascontiguousarray(values)
+        return values
     padded = np.zeros((*rows, parts, _padded_width(width)), values.dtype)
     padded[..., :width] = values.reshape(*rows, parts, width)
     return padded.reshape(*rows, -1)
@@ -248,7 +247,7 @@ def forward(
     turned = _padded(_padded(weight.numpy(), len(x)).T, outs)
     z = [empty((rows, size // outs), torch.float32) for _ in range(outs)]
     sums, moments = np.zeros((tasks * measured, 2, turned.shape[1])), np.zeros((2, size), np.float32)
-    run(_panels(turned), _padded(bias.numpy(), outs), _arrays(z), sums.ravel())
+    run(_panels(turned), _padded(bias.numpy(), outs).ravel(), _arrays(z), sums.ravel())
     if measured:
         with np.errstate(all="ignore"):
             mean, square = _trimmed(sums.sum(0), outs, size // outs) / rows

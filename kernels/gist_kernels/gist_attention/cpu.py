@@ -25,11 +25,11 @@ from gist_kernels.host.attention import (
     read,
     write,
 )
-from gist_kernels.host.buffers import Array, empty
+from gist_kernels.host.buffers import CACHE_LINE_LANES, Array, empty
 from gist_kernels.host.jit import Kernel, kernel
 from gist_kernels.host.simd import (
     add_to,
-    any_true,
+    count_true,
     counting,
     exp,
     filled,
@@ -54,7 +54,7 @@ _USES_PER_COPY = 8
 _SMALL_SHARE = 1 / 8
 # Backward holds six vectors of this many lanes in registers.
 _LANES = 64
-_DIVIDED_LANES, _CACHE_LINE_LANES = 32, 16
+_DIVIDED_LANES = 32
 
 
 @cache
@@ -102,7 +102,7 @@ def _kernels(
                             row = index[np.uint64(row)]
                         z = (query + read(k, w * k_stride + at, lanes)) * read(e, row * e_stride + at, lanes)
                         score = run_sums(z, group) * scale
-                        if any_true(score - reference > _HEADROOM):
+                        if count_true(score - reference > _HEADROOM):
                             decay = exp(reference - maximum(score, reference))
                             reference, total = maximum(score, reference), total * decay
                             summed *= repeat(decay, value_width)
@@ -261,7 +261,7 @@ def backward(
         worthwhile = min(uses, workers // math.gcd(workers, groups)) if uses < _USES_PER_COPY * workers else workers
         parts = max(1, min(worthwhile, 1 + _TABLE_COPY_BYTES // d_e.nbytes))
     most = _LANES if parts == workers else _DIVIDED_LANES
-    group = launch.group(max(_CACHE_LINE_LANES, min(most, launch.heads * launch.width * parts // workers)))
+    group = launch.group(max(CACHE_LINE_LANES, min(most, launch.heads * launch.width * parts // workers)))
     cuts, longest = (np.array([0, nodes]), 0) if parts == 1 else _cut(launch, parts)
     in_place = longest == 0 and d_k.dtype == summed
     sums = [

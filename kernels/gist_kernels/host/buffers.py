@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+CACHE_LINE_LANES = 16  # of float32
 # From this size NumPy asks for huge pages, which makes first writes several times faster than torch's.
 _HUGE_PAGE_BYTES = 4 << 20
 

@@ -152,14 +152,8 @@ def mask_bits(mask: Lanes) -> Lanes:
 
 
 @macro
-def any_true(mask: Lanes) -> Lanes:
-    return count_true(mask.pick(min(lane, mask.count - 1) for lane in range(next_power_of_two(mask.count)))) > 0
-
-
-@macro
 def count_true(mask: Lanes) -> Lanes:
-    """The mask must have a power-of-two number of lanes."""
-    width = min(mask.count, 64)
+    width = min(next_power_of_two(mask.count), 64)  # lanes picked past the end are false
     first, *rest = (popcount(mask_bits(mask.pick(range(at, at + width)))) for at in range(0, mask.count, width))
     return sum(rest, first)
 
