@@ -49,7 +49,7 @@ from gist_kernels.subgraph_attention.cpu_tiles import (
 from gist_kernels.subgraph_attention.problem import Gradients, Problem
 
 # Fixed, so that the sum of the tasks' parts of d_att does not depend on the number of threads.
-_MAX_TASKS, _SOFTMAXES_PER_TASK = 256, 32
+_MAX_TASKS, _SOFTMAXES_PER_TASK = 256, 128
 _PART_BLOCK = DIMS * VECTORS
 
 
