@@ -194,11 +194,24 @@ def _kernels(
     return attend, differentiate
 
 
+@cache
+def _range_check(index_dtype: torch.dtype) -> Kernel:
+    """A kernel starts sooner than a NumPy reduction, which shows on a tiny graph."""
+
+    @kernel(index_dtype)
+    def all_below(rows: Array, limit: int) -> bool:
+        highest = np.uint64(0)
+        for at in range(len(rows)):
+            highest = max(highest, np.uint64(rows[at]))  # negative values wrap
+        return bool(highest < np.uint64(limit))
+
+    return all_below
+
+
 def _checked_rows(index: Tensor, e: Tensor) -> Array:
     """`index` [P] as an array, if it names rows of `e` [U, H, D]."""
     rows = index.numpy()
-    unsigned = rows.view(f"u{rows.itemsize}")  # negative values wrap
-    if unsigned[unsigned.argmax()] >= e.shape[0]:
+    if not _range_check(index.dtype)(rows, e.shape[0]):
         raise IndexError(f"index runs from {rows.min()} to {rows.max()}, out of range for the {len(e)} rows of e")
     return rows
 
