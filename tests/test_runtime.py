@@ -68,6 +68,15 @@ def test_a_second_process_compiles_nothing():
     assert python(code) == ["0"]
 
 
+def test_a_changed_helper_is_not_served_from_the_cache(tmp_path):
+    (tmp_path / "caller.py").write_text(
+        "from gist_kernels.host.jit import kernel\nfrom helper import SIZE\n@kernel()\ndef size():\n    return SIZE\n"
+    )
+    for size in ("1", "20"):
+        (tmp_path / "helper.py").write_text(f"SIZE = {size}\n")
+        assert python(f"import sys; sys.path.append({str(tmp_path)!r}); import caller; print(caller.size())") == [size]
+
+
 def test_our_launch_cache_tells_apart_all_that_triton_does():
     specialise = pytest.importorskip("triton._C.libtriton").native_specialize_impl
     from triton.backends.nvidia.compiler import CUDABackend

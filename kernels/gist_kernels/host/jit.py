@@ -25,8 +25,8 @@ class _OptionalCache(FunctionCache):
 
 
 @cache
-def _shared_source_digest() -> str:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
+def _source_digest(folder: Path) -> str:
+    sources = sorted(folder.glob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
@@ -35,12 +35,13 @@ def kernel(*variant: object) -> Callable[[Kernel], Kernel]:
 
     `variant` must determine the constants that the function closes over and its argument types.
     Each variant gets cache files of its own, because two processes that add different variants to
-    one Numba index can overwrite each other's code. The name also covers this folder's macros and
-    bounds checking, neither of which Numba's cache notices.
+    one Numba index can overwrite each other's code. The name also covers bounds checking, and the
+    folders that a kernel takes helpers and constants from, since Numba watches only the kernel's own file.
     """
 
     def compile_lazily(function: Kernel) -> Kernel:
-        identity = repr((variant, _shared_source_digest(), numba.config.BOUNDSCHECK))
+        folders = *Path(__file__).parents[:2], Path(function.__code__.co_filename).parent
+        identity = repr((variant, *map(_source_digest, folders), numba.config.BOUNDSCHECK))
         function.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
         compiled = numba.njit(function, nogil=True, error_model="numpy")
         with suppress(RuntimeError):  # Numba found no folder that it can write to
