@@ -23,8 +23,8 @@ _MIN_PLAIN_OUTPUTS, _MIN_PLAIN_WIDTH = 2**17, 16
 # Narrower layers are joined into one product of torch's, which reads x once.
 _MIN_NARROW_ROWS = 4096
 _IS_X86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-# Torch's products in these types are then many times slower than converting to float32 and back.
-_EMULATED = (torch.bfloat16, torch.float16) if torch.backends.cpu.get_cpu_capability() == "AVX2" else ()
+# Without these instructions, torch's products are slower than converting to float32 and back.
+_HALF_INSTRUCTIONS = {torch.bfloat16: "avx512_bf16", torch.float16: "avx512_fp16"}
 
 
 class Pending(NamedTuple):
@@ -94,12 +94,16 @@ def computed(x: Tensor | Pending) -> Tensor:
     return _layer(x, torch.eye(x.rows.shape[1], out=x.rows.new_empty(0)))[1] if isinstance(x, Pending) else x
 
 
+def _is_emulated(dtype: torch.dtype) -> bool:
+    return _IS_X86 and dtype in _HALF_INSTRUCTIONS and not torch.cpu.get_capabilities()[_HALF_INSTRUCTIONS[dtype]]
+
+
 def projections(x: Tensor, linears: Sequence[Any], width: int, plain: Any) -> Sequence[Tensor]:
     """[R, width] from x [R, K] for each of `linears`; in one pass if each `is_bare`."""
-    narrow, widened = width < _MIN_PLAIN_WIDTH, x.is_cpu and x.dtype in _EMULATED
     if torch.compiler.is_compiling():
-        worthwhile = False
-    elif widened:
+        return [own(x) for own in linears]
+    narrow, widened = width < _MIN_PLAIN_WIDTH, x.is_cpu and _is_emulated(x.dtype)
+    if widened:
         worthwhile = x.shape[0] >= _MIN_ROWS and not torch.is_autocast_enabled("cpu")
     elif narrow:
         worthwhile = len(linears) > 1 and x.shape[0] >= _MIN_NARROW_ROWS

@@ -104,12 +104,15 @@ def test_narrow_projections_are_one_product(device, monkeypatch, bias):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
-def test_widened_projections_round_as_torch_does(monkeypatch, dtype):
-    monkeypatch.setattr(dense, "_EMULATED", (dtype,))
+@pytest.mark.parametrize("instructions", [(), ("avx512_bf16",), ("avx512_bf16", "avx512_fp16")], ids=len)
+def test_projections_are_widened_without_half_instructions_and_round_as_torch_does(monkeypatch, dtype, instructions):
+    capabilities = {name: name in instructions for name in torch.cpu.get_capabilities()}
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    monkeypatch.setattr(dense, "_IS_X86", True)
     conv, x = GATv2Conv(3, 8, 2).to(dtype), torch.randn(300, 3, dtype=dtype)
     linears = [conv.lin_l, conv.lin_r]
     k, q = dense.projections(x, linears, 16, type(conv.lin_l))
-    assert k._base is q._base is not None
+    assert (k._base is q._base is not None) == (len(instructions) < (1 if dtype == torch.bfloat16 else 2))
     torch.testing.assert_close([k, q], [linear(x) for linear in linears])
 
 
