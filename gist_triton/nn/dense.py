@@ -94,17 +94,21 @@ def computed(x: Tensor | Pending) -> Tensor:
     return _layer(x, torch.eye(x.rows.shape[1], out=x.rows.new_empty(0)))[1] if isinstance(x, Pending) else x
 
 
-def _is_emulated(dtype: torch.dtype) -> bool:
-    return _IS_X86 and dtype in _HALF_INSTRUCTIONS and not torch.cpu.get_capabilities()[_HALF_INSTRUCTIONS[dtype]]
+def widens(x: Tensor) -> bool:
+    """Whether a product with x [R, K] is quicker in float32."""
+    if not _IS_X86 or not x.is_cpu or x.dtype not in _HALF_INSTRUCTIONS or torch.compiler.is_compiling():
+        return False
+    emulated = not torch.cpu.get_capabilities()[_HALF_INSTRUCTIONS[x.dtype]]
+    return emulated and x.shape[0] >= _MIN_ROWS and not torch.is_autocast_enabled("cpu")
 
 
 def projections(x: Tensor, linears: Sequence[Any], width: int, plain: Any) -> Sequence[Tensor]:
     """[R, width] from x [R, K] for each of `linears`; in one pass if each `is_bare`."""
+    narrow, widened = width < _MIN_PLAIN_WIDTH, widens(x)
     if torch.compiler.is_compiling():
-        return [own(x) for own in linears]
-    narrow, widened = width < _MIN_PLAIN_WIDTH, x.is_cpu and _is_emulated(x.dtype)
-    if widened:
-        worthwhile = x.shape[0] >= _MIN_ROWS and not torch.is_autocast_enabled("cpu")
+        worthwhile = False
+    elif widened:
+        worthwhile = True
     elif narrow:
         worthwhile = len(linears) > 1 and x.shape[0] >= _MIN_NARROW_ROWS
     else:

@@ -9,7 +9,7 @@ from torch_geometric.nn import GATConv, GATv2Conv, Linear
 
 from gist_kernels.adjacency.arcs import Arcs
 from gist_triton.limits import MAX_HEAD_WIDTH
-from gist_triton.nn.dense import is_bare, projections
+from gist_triton.nn.dense import is_bare, projections, widens
 from gist_triton.nn.gat import arc_features, attend_and_combine
 from gist_triton.ops.attention_inputs import supports
 from gist_triton.ops.sorted_arcs import sorted_arcs
@@ -71,7 +71,9 @@ def _head_products(x: Tensor, *atts: Tensor, weight: Tensor | None = None) -> tu
     heads, stacked = atts[0].shape[1], torch.cat(atts).permute(1, 2, 0)
     blocks = stacked[..., None] * torch.eye(heads, dtype=stacked.dtype, device=x.device)[:, None, None]
     matrix = blocks.flatten(2).flatten(0, 1)
-    return (x.flatten(1) @ (matrix if weight is None else weight.T @ matrix))[:, :, None].split(heads, 1)
+    rows, matrix = x.flatten(1), matrix if weight is None else weight.T @ matrix
+    products = (rows.float() @ matrix.float()).to(x.dtype) if widens(rows) else rows @ matrix
+    return products[:, :, None].split(heads, 1)
 
 
 def _scores_from_input(x: Tensor, linear: Any) -> bool:

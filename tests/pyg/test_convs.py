@@ -116,6 +116,14 @@ def test_projections_are_widened_without_half_instructions_and_round_as_torch_do
     torch.testing.assert_close([k, q], [linear(x) for linear in linears])
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_widened_head_products_round_as_torch_does(monkeypatch, dtype):
+    x, att = torch.randn(300, 2, 8, dtype=dtype), torch.randn(1, 2, 8, dtype=dtype)
+    monkeypatch.setattr(convs, "widens", lambda rows: True)
+    (found,) = convs._head_products(x, att)
+    torch.testing.assert_close(found, (x.double() * att.double()).sum(2, keepdim=True).to(dtype))
+
+
 @pytest.mark.parametrize("hooked", [False, True])
 def test_gat_scores_from_an_input_narrower_than_its_heads(monkeypatch, hooked):
     monkeypatch.setattr(convs, "_MIN_SPARED_VALUES", 1)
