@@ -6,7 +6,11 @@ import torch
 from gist_kernels.adjacency.arcs import Arcs
 from gist_kernels.host.buffers import Array
 from gist_kernels.host.jit import kernel
+from gist_kernels.host.simd import prefetch
 from gist_kernels.packed import Packed, Partition
+
+# Scattered writes wait for each other, unless their places are fetched this many columns before.
+_AHEAD = 16
 
 
 @kernel()
@@ -37,19 +41,21 @@ def _fill(ends: Array, arc_ptr: Array, arcs: Array, neighbour: Array, edge: Arra
     for side in range(2):
         for column in range(ends.shape[1]):
             source, target = ends[side, column], ends[1 - side, column]
+            soon = np.uint64(min(column + _AHEAD, ends.shape[1] - 1))
+            prefetch(arcs, cursor[ends[1 - side, soon]], 1)
             if source != target:
                 arcs[cursor[target]] = source << np.uint64(32) | np.uint64(column)
                 cursor[target] += 1
     last_seen_by = np.full(nodes, -1, np.int32)
-    arc = kept = np.uint64(0)
+    last = kept = np.uint64(0)
     arc_ptr[0] = 0
     for node in range(nodes):
-        while arc < cursor[node]:
+        first, last = last, np.uint64(cursor[node])
+        for arc in range(first, last):
             source = arcs[arc] >> np.uint64(32)
-            neighbour[kept], edge[kept] = source, np.uint32(arcs[arc])
-            kept += np.uint64(last_seen_by[source] != node)
-            last_seen_by[source] = node
-            arc += np.uint64(1)
+            if last_seen_by[source] != node:
+                neighbour[kept], edge[kept], last_seen_by[source] = source, np.uint32(arcs[arc]), node
+                kept += np.uint64(1)
         arc_ptr[node + 1] = kept
     return int(kept)
 
