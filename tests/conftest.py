@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import importlib.util
 import os
 
@@ -55,6 +56,14 @@ def patch_language_once_a_launch(monkeypatch):
     monkeypatch.setattr(interpreter.GridExecutor, "__call__", lambda *args, **kw: done.clear() or launch(*args, **kw))
 
 
+def skip_unread_overflow_checks(monkeypatch):
+    """Outside debug mode the interpreter computes them, in over a third of its time, and then drops the result."""
+    from triton.runtime.interpreter import interpreter_builder as builder
+
+    options = dataclasses.replace(builder.options, sanitize_overflow=builder.options.debug)
+    monkeypatch.setattr(builder, "options", options)
+
+
 @pytest.fixture
 def device(request, monkeypatch):
     """Runs a test once for each back end, and gives the device that its inputs belong on."""
@@ -62,6 +71,7 @@ def device(request, monkeypatch):
 
     if request.param == "interpreter":
         patch_language_once_a_launch(monkeypatch)
+        skip_unread_overflow_checks(monkeypatch)
     if request.param != "gpu":
         # Torch then fills fresh tensors with NaN, or the largest integer, so unwritten outputs show.
         torch.use_deterministic_algorithms(True)
