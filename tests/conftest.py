@@ -1,5 +1,4 @@
 import contextlib
-import dataclasses
 import importlib.util
 import os
 
@@ -47,31 +46,15 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("device", names, indirect=True)
 
 
-def patch_language_once_a_launch(monkeypatch):
-    """The interpreter spends half of its time doing this again for each call of a helper."""
-    from triton.runtime import interpreter
-
-    patch, launch, done = interpreter._patch_lang, interpreter.GridExecutor.__call__, {}
-    monkeypatch.setattr(interpreter, "_patch_lang", lambda fn: done.get(fn) or done.setdefault(fn, patch(fn)))
-    monkeypatch.setattr(interpreter.GridExecutor, "__call__", lambda *args, **kw: done.clear() or launch(*args, **kw))
-
-
-def skip_unread_overflow_checks(monkeypatch):
-    """Outside debug mode the interpreter computes them, in over a third of its time, and then drops the result."""
-    from triton.runtime.interpreter import interpreter_builder as builder
-
-    options = dataclasses.replace(builder.options, sanitize_overflow=builder.options.debug)
-    monkeypatch.setattr(builder, "options", options)
-
-
 @pytest.fixture
 def device(request, monkeypatch):
     """Runs a test once for each back end, and gives the device that its inputs belong on."""
     from gist_triton.ops.backend import triton_on_cpu
 
     if request.param == "interpreter":
-        patch_language_once_a_launch(monkeypatch)
-        skip_unread_overflow_checks(monkeypatch)
+        from tests.interpreter import hasten
+
+        hasten(monkeypatch)
     if request.param != "gpu":
         # Torch then fills fresh tensors with NaN, or the largest integer, so unwritten outputs show.
         torch.use_deterministic_algorithms(True)
